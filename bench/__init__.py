@@ -1,0 +1,1 @@
+"""Measurements beside the peers. docs/benchmarks.md has their current results."""

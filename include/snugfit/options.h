@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace snugfit {
+
+/// The command line's options, under the same names and in the same spelling ("60MB", "ios17").
+/// An empty string is an option that was not given. Each command reads those that it documents.
+struct Options {
+  // What to store
+  std::string scheme;
+  std::vector<std::string> schemes;  ///< of a sweep
+  std::vector<std::string> set;      ///< "GLOB=SCHEME"; the last that matches wins
+  std::string recipe;
+  std::vector<std::string> drop;
+  std::string precision;
+
+  // How to write it
+  std::string format;
+  std::string name;
+  std::string target;
+  std::string max_size;
+  std::string config;
+  std::string extra;
+  bool dry_run = false;
+  bool in_place = false;
+
+  // How to read the model
+  std::string key;
+
+  int threads = 0;  ///< 0 for every core
+};
+
+/// How a command reports while it runs. Any member may be empty.
+struct Monitor {
+  /// Called from any thread, but from one at a time.
+  std::function<void(std::string_view stage, int64_t done, int64_t total)> progress;
+  /// Polled on the calling thread. Once it is true, the command throws `Interrupted`.
+  std::function<bool()> interrupted;
+};
+
+}  // namespace snugfit

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace snugfit {
+
+/// An input, output or state of a model.
+struct Port {
+  std::string name;
+  std::string dtype;
+  /// Each dimension is a number, a symbol, a range ("1..3000"), choices ("128|256") or "?".
+  std::vector<std::string> shape;
+  std::string function;  ///< empty unless the model has several
+};
+
+struct TensorInfo {
+  std::string name;
+  std::vector<int64_t> shape;
+  std::string encoding;  ///< as stored: a scheme or an element type
+  int64_t bytes = 0;
+  double bits_per_weight = 0;  ///< scales and palettes included
+  bool is_weight = false;
+  std::vector<std::string> aliases;  ///< other names of the same stored values
+};
+
+struct ModelInfo {
+  std::string path;
+  std::string format;
+  int64_t bytes = 0;
+  std::string minimum_os;  ///< or opset; empty for a checkpoint
+  int64_t parameters = 0;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Port> states;
+  std::vector<TensorInfo> tensors;
+  std::vector<std::string> warnings;
+};
+
+struct TensorResult : TensorInfo {
+  std::string encoding_before;
+  int64_t bytes_before = 0;
+  bool changed = false;
+  /// Relative L2 error of the decoded tensor. None if it is unchanged, or in a dry run.
+  std::optional<double> error;
+  std::string note;  ///< why it was left as it was, or got another scheme than was asked for
+};
+
+/// One written model; or a folder of them, with its totals here and each model in `models`.
+struct WriteResult {
+  std::string input;
+  std::string output;
+  std::string format;
+  bool dry_run = false;
+  int64_t bytes_before = 0;
+  int64_t bytes_after = 0;
+  double bits_per_weight = 0;  ///< over all weights, compressed or not
+  std::string minimum_os_before;
+  std::string minimum_os;
+  std::optional<double> weight_error;  ///< relative L2 over all changed tensors
+  double squared_signal = 0;           ///< of those tensors, to combine errors by
+  std::string worst_tensor;
+  std::optional<double> worst_error;
+  std::vector<TensorResult> tensors;
+  std::vector<WriteResult> models;
+  std::vector<std::string> side_files;
+  std::vector<std::string> warnings;
+};
+
+struct Variant : WriteResult {
+  std::string name;
+  std::string scheme;
+};
+
+struct SweepResult {
+  std::string output;
+  std::string summary;                  ///< the path of quantization_summary.json
+  std::vector<std::string> components;  ///< in the order of each variant's models
+  std::vector<Variant> variants;
+};
+
+}  // namespace snugfit

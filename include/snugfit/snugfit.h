@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "snugfit/error.h"
+#include "snugfit/options.h"
+#include "snugfit/results.h"
+
+/// The commands as functions. Each throws `Error` on bad usage or input, and then has changed
+/// nothing on disk. They may be called from several threads at once.
+namespace snugfit {
+
+std::string version();
+
+/// What a model holds. Reads no weights.
+ModelInfo inspect(const std::filesystem::path& model, const Options& options = {});
+
+/// Writes a model, or each model of a folder, with compressed weights. The format is that of the
+/// output's extension. Throws `CheckFailed` if the result would miss `max_size`.
+WriteResult compress(const std::filesystem::path& model, const std::filesystem::path& output,
+                     const Options& options = {}, const Monitor& monitor = {});
+
+/// `compress` with no scheme. Into a checkpoint format, it decodes compressed weights to floats.
+WriteResult convert(const std::filesystem::path& model, const std::filesystem::path& output,
+                    const Options& options = {}, const Monitor& monitor = {});
+
+/// Writes one variant of the models for each of `options.schemes`, each in a folder of its own.
+SweepResult sweep(const std::vector<std::filesystem::path>& models,
+                  const std::filesystem::path& output, const Options& options = {},
+                  const Monitor& monitor = {});
+
+/// What the command line prints for a result, and what it prints with --json.
+std::string to_text(const ModelInfo& info);
+std::string to_text(const WriteResult& result);
+std::string to_text(const SweepResult& result);
+std::string to_json(const ModelInfo& info);
+std::string to_json(const WriteResult& result);
+std::string to_json(const SweepResult& result);
+
+}  // namespace snugfit

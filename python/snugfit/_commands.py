@@ -1,0 +1,115 @@
+"""The commands as functions. They release the GIL, and Ctrl-C stops them and leaves no trace."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from . import _core
+from ._options import Path, Progress, ReadOptions, RuleOptions, WriteOptions, encode
+from ._results import ModelInfo, SweepResult, WriteResult, from_reply
+from ._views import Array, Views, to_numpy, to_torch
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def _write(
+    model: Path | Mapping[str, Array],
+    output: Path,
+    compressing: bool,
+    options: str,
+    progress: Progress | None,
+) -> tuple[str, str]:
+    if not isinstance(model, Mapping):
+        return _core.write(model, output, compressing, options, progress)
+    views = Views()
+    arrays = [(name, views(value)) for name, value in model.items()]
+    return _core.write_arrays(arrays, output, compressing, options, progress)
+
+
+def inspect(model: Path, **options: Unpack[ReadOptions]) -> ModelInfo:
+    """A model's tensors as they are stored, its inputs and outputs, and its minimum OS."""
+    return from_reply(ModelInfo, _core.inspect(model, encode(ReadOptions, options)))
+
+
+def compress(
+    model: Path | Mapping[str, Array],
+    output: Path,
+    scheme: str | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[RuleOptions],
+) -> WriteResult:
+    """Writes a model with compressed weights, in the format of the output's extension.
+
+    `model` is a file, a folder of models, or a dict of NumPy arrays or torch tensors.
+    `scheme` is "int8" (the default), "int4", "lut6", "ternary" and so on.
+    `progress(stage, done, total)` may be called from any thread.
+    Raises `Error` on bad input, and `CheckFailed` if a limit is missed; nothing is then written.
+    """
+    encoded = encode(RuleOptions, options, scheme=scheme)
+    return from_reply(WriteResult, _write(model, output, True, encoded, progress))
+
+
+def convert(
+    model: Path | Mapping[str, Array],
+    output: Path,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[WriteOptions],
+) -> WriteResult:
+    """`compress` with no scheme. Into a checkpoint format, it decodes compressed weights."""
+    encoded = encode(WriteOptions, options)
+    return from_reply(WriteResult, _write(model, output, False, encoded, progress))
+
+
+def sweep(
+    models: Path | Sequence[Path],
+    output: Path,
+    scheme: str | Sequence[str] | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[RuleOptions],
+) -> SweepResult:
+    """Writes one variant of the models for each scheme, each in a folder within `output`.
+
+    By default they are int8_linear, int4_linear, 6bit_palettize and 4bit_palettize.
+    """
+    paths = [models] if isinstance(models, str | os.PathLike) else models
+    encoded = encode(RuleOptions, options, schemes=scheme)
+    return from_reply(SweepResult, _core.sweep(paths, output, encoded, progress))
+
+
+def load(
+    model: Path, framework: Literal["numpy", "torch"] = "numpy", **options: Unpack[ReadOptions]
+) -> dict[str, Array]:
+    """A model's tensors by name, with compressed ones decoded and tied ones shared.
+
+    NumPy arrays are read-only, and map the file where they can; bfloat16 becomes float32.
+    Torch tensors are copies, in the stored type.
+    """
+    if framework not in ("numpy", "torch"):
+        raise ValueError(f'framework is {framework!r}; use "numpy" or "torch"')
+    arrays, messages = _core.load(model, encode(ReadOptions, options))
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    loaded = {}
+    for names, data in arrays:
+        data[2].flags.writeable = False
+        loaded |= dict.fromkeys(names, to_torch(data) if framework == "torch" else to_numpy(data))
+    return loaded
+
+
+def save(
+    tensors: Mapping[str, Array],
+    output: Path,
+    scheme: str | None = None,
+    **options: Unpack[RuleOptions],
+) -> WriteResult:
+    """Writes NumPy arrays or torch tensors as a checkpoint: as they are, or with a scheme."""
+    compressing = bool(scheme or options.get("set") or options.get("recipe"))
+    encoded = encode(RuleOptions, options, scheme=scheme)
+    return from_reply(WriteResult, _write(tensors, output, compressing, encoded, None))

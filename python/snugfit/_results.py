@@ -1,0 +1,143 @@
+"""What the commands return. The fields are those of `--json`, and `str()` gives the usual text."""
+
+import dataclasses
+import functools
+import json
+import types
+import typing
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+
+@dataclass(frozen=True)
+class Printable:
+    _text: str = field(default="", repr=False, compare=False, kw_only=True)
+
+    def __str__(self) -> str:
+        return self._text or repr(self)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input, output or state. A dimension is a number, a symbol, a range, choices or "?"."""
+
+    name: str
+    dtype: str
+    shape: list[str]
+    function: str
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """A tensor as it is stored. `bits_per_weight` includes its scales and palettes."""
+
+    name: str
+    shape: list[int]
+    encoding: str
+    bytes: int
+    bits_per_weight: float
+    is_weight: bool
+    aliases: list[str]
+
+
+@dataclass(frozen=True)
+class ModelInfo(Printable):
+    """What `inspect` found."""
+
+    path: str
+    format: str
+    bytes: int
+    minimum_os: str
+    parameters: int
+    inputs: list[Port]
+    outputs: list[Port]
+    states: list[Port]
+    tensors: list[TensorInfo] = field(repr=False)
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class TensorResult(TensorInfo):
+    """A written tensor. `error` is relative L2; `note` says why it is not what was asked for."""
+
+    encoding_before: str
+    bytes_before: int
+    changed: bool
+    error: float | None
+    note: str
+
+
+@dataclass(frozen=True)
+class WriteResult(Printable):
+    """One written model; or a folder of them, with its totals here and each model in `models`."""
+
+    input: str
+    output: str
+    format: str
+    dry_run: bool
+    bytes_before: int
+    bytes_after: int
+    bits_per_weight: float
+    minimum_os_before: str
+    minimum_os: str
+    weight_error: float | None
+    worst_tensor: str
+    worst_error: float | None
+    tensors: list[TensorResult] = field(repr=False)
+    models: list["WriteResult"]
+    side_files: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Variant(WriteResult):
+    """One folder of a sweep."""
+
+    name: str
+    scheme: str
+
+
+@dataclass(frozen=True)
+class SweepResult(Printable):
+    """`components` names each variant's `models`, in order."""
+
+    output: str
+    summary: str
+    components: list[str]
+    variants: list[Variant]
+
+
+Result = TypeVar("Result", bound=Printable)
+
+
+@functools.cache
+def _nested_types(kind: type) -> dict[str, type]:
+    """The fields that hold other results, alone or in lists."""
+    nested = {}
+    for name, hint in typing.get_type_hints(kind).items():
+        wrapped = typing.get_origin(hint) in (list, types.UnionType, typing.Union)
+        inner = typing.get_args(hint)[0] if wrapped else hint
+        if isinstance(inner, type) and dataclasses.is_dataclass(inner):
+            nested[name] = inner
+    return nested
+
+
+def _build(kind: type, value: Any, found_warnings: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_build(kind, item, found_warnings) for item in value]
+    if value is None:
+        return None
+    found_warnings += value.get("warnings", ())
+    for name, inner in _nested_types(kind).items():
+        value[name] = _build(inner, value[name], found_warnings)
+    return kind(**value)
+
+
+def from_reply(kind: type[Result], reply: tuple[str, str]) -> Result:
+    """Builds a result from the library's JSON and text, and issues its warnings."""
+    found_warnings: list[str] = []
+    result: Result = _build(kind, json.loads(reply[0]) | {"_text": reply[1]}, found_warnings)
+    for message in dict.fromkeys(found_warnings):
+        warnings.warn(message, stacklevel=3)
+    return result

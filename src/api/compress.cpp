@@ -1,0 +1,58 @@
+#include "api/batch.h"
+#include "api/command.h"
+#include "api/formats.h"
+
+namespace snugfit {
+
+WriteResult write_models(Sources sources, const fs::path& output, bool compress,
+                         const Options& options, const Monitor& monitor) {
+  if (output.empty()) fail("no output was named");
+  const fs::path path = named_path(output);
+  const Format* by_extension = format_by_extension(path);
+  const Format* format = !options.format.empty()   ? &writable_format(options.format)
+                         : by_extension != nullptr ? &writable_format(by_extension->name)
+                                                   : nullptr;
+  if (by_extension != nullptr && format != by_extension && extension_of(path) != ".bin")
+    fail("{}: has the extension of {}, but --format is {}", path.string(), by_extension->name,
+         format->name);
+  const bool several = sources.models.size() > 1;
+  const bool from_folder = several || !sources.side_files.empty();
+  const bool into_folder =
+      by_extension == nullptr && (from_folder || !output.has_filename() || fs::is_directory(path));
+  if (several && !into_folder)
+    fail("{}: {} models cannot go into one file; name a folder", path.string(),
+         sources.models.size());
+  if (format == nullptr && !into_folder)
+    fail(
+        "{}: its extension names no format; use one such as .safetensors or .mlpackage, or "
+        "--format",
+        path.string());
+  if (!into_folder && !options.name.empty()) fail("--name is for an output folder");
+
+  const PlanRequest request = plan_request(options, compress);
+  Inputs inputs(std::move(sources), format, options);
+  Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request,
+              options);
+  if (options.dry_run) return batch.result();
+  Outputs outputs;
+  batch.write(outputs, compress ? "compressing" : "converting", monitor);
+  WriteResult result = batch.result();  // while an input that is replaced still has its size
+  outputs.commit();
+  return result;
+}
+
+WriteResult compress(const fs::path& model, const fs::path& output, const Options& options,
+                     const Monitor& monitor) {
+  return run_command(options, monitor, [&] {
+    return write_models(open_sources({model}, options), output, true, options, monitor);
+  });
+}
+
+WriteResult convert(const fs::path& model, const fs::path& output, const Options& options,
+                    const Monitor& monitor) {
+  return run_command(options, monitor, [&] {
+    return write_models(open_sources({model}, options), output, false, options, monitor);
+  });
+}
+
+}  // namespace snugfit

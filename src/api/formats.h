@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+
+#include "model/format.h"
+
+namespace snugfit {
+
+const std::vector<Format>& all_formats();
+/// By name or extension. Throws, listing those that we write, if it is none of them.
+const Format& writable_format(std::string_view name);
+/// Null if the path's extension belongs to no format.
+const Format* format_by_extension(const fs::path& path);
+/// By content. Throws, saying what the path holds where that is known, if it is no model.
+const Format& format_of(const fs::path& path);
+
+bool is_package(const fs::path& path);
+
+}  // namespace snugfit

@@ -1,0 +1,27 @@
+#include "api/command.h"
+#include "api/job.h"
+
+namespace snugfit {
+
+std::string version() { return SNUGFIT_VERSION; }
+
+ModelInfo inspect(const fs::path& path, const Options& options) {
+  return run_command(options, {}, [&] {
+    const ModelPtr model = open_model(path, options);
+    ModelInfo info{.path = model->path,
+                   .format = model->format,
+                   .bytes = model->size_bytes(),
+                   .minimum_os = model->minimum_os,
+                   .inputs = model->inputs,
+                   .outputs = model->outputs,
+                   .states = model->states,
+                   .warnings = model->warnings};
+    for (const Constant& constant : model->constants) {
+      info.tensors.push_back(tensor_info(constant));
+      info.parameters += constant.values.count();
+    }
+    return info;
+  });
+}
+
+}  // namespace snugfit

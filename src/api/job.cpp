@@ -1,0 +1,193 @@
+#include "api/job.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "codec/codec.h"
+
+namespace snugfit {
+namespace {
+
+double bits_per_weight(int64_t bytes, int64_t count) {
+  return count == 0 ? 0 : 8.0 * static_cast<double>(bytes) / static_cast<double>(count);
+}
+
+double bits_over_weights(const std::vector<const WriteResult*>& results) {
+  int64_t bytes = 0;
+  int64_t count = 0;
+  for (const WriteResult* result : results) {
+    for (const TensorResult& tensor : result->tensors) {
+      if (!tensor.is_weight) continue;
+      bytes += tensor.bytes;
+      count += element_count(tensor.shape);
+    }
+  }
+  return bits_per_weight(bytes, count);
+}
+
+void note_error(WriteResult& result, const std::string& tensor, double error) {
+  if (result.worst_error && error <= *result.worst_error) return;
+  result.worst_error = error;
+  result.worst_tensor = tensor;
+}
+
+ModelPtr model_for(const Source& source, const Format& format) {
+  if (format.has_graph && source.model->format != format.name)
+    fail("{} cannot be converted to {}", source.model->format, format.name);
+  return source.model;
+}
+
+}  // namespace
+
+Prepared::Prepared(const Source& source, const Format& format, const Options& options)
+    : source(source.model),
+      format(format),
+      model(model_for(source, format)),
+      writer(format.writer(model, options)),
+      surveys(model) {}
+
+Job::Job(Prepared& prepared, const PlanRequest& request)
+    : prepared_(prepared),
+      plan_(make_plan(*prepared.model, *prepared.writer, request, prepared.surveys)),
+      errors_(plan_.decisions.size()) {
+  for (size_t i = 0; i < plan_.decisions.size(); ++i) assignments_.push_back(assign(i));
+  draft_ = prepared.writer->lay_out(assignments_);
+}
+
+Assignment Job::assign(size_t index) {
+  const Decision& decision = plan_.decisions[index];
+  const Constant& constant = prepared_.model->constants[index];
+  const auto where = [&constant] { return fmt::format("tensor \"{}\"", constant.name); };
+  Assignment assignment{.action = decision.action, .encoding = decision.encoding};
+  if (decision.action == Action::Encode) {
+    assignment.encode = [this, index, &constant, &decision, where] {
+      return in_context(where(), [&] {
+        return encode(constant.values, decision.encoding, &errors_[index].emplace());
+      });
+    };
+  } else if (decision.action == Action::Cast) {
+    const Tensor& values = constant.values;
+    assignment.values =
+        Tensor::deferred(decision.dtype, values.shape(), [this, index, &values, &decision, where] {
+          return in_context(where(), [&] {
+            const Tensor source(values.dtype(), values.shape(), values.bytes());
+            const Tensor result(decision.dtype, values.shape(),
+                                cast(source, decision.dtype).bytes());
+            if (source.dtype() != result.dtype() &&
+                bits_of(result.dtype()) <= bits_of(source.dtype()))
+              if (const ErrorSums sums = measure_error(source, result);
+                  std::isfinite(sums.relative()))
+                errors_[index] = sums;
+            return result.bytes();
+          });
+        });
+  }
+  return assignment;
+}
+
+void Job::write(const StagedOutput& output, const std::function<void(int64_t, int64_t)>& progress) {
+  draft_.write(output, progress);
+  try {
+    check_written(output.path());
+  } catch (const Error& error) {
+    fail<CheckFailed>("{}: was not written, because it failed its check: {}",
+                      output.destination().string(), error.what());
+  }
+}
+
+void Job::check_written(const fs::path& path) const {
+  const ModelPtr written = format().read(path, {});
+  std::unordered_map<std::string_view, int64_t> counts;
+  for (const Constant& constant : written->constants) {
+    counts[constant.name] = constant.values.count();
+    for (const std::string& alias : constant.aliases) counts[alias] = constant.values.count();
+  }
+  for (const Constant& constant : prepared_.model->constants) {
+    if (format().has_graph && !constant.is_weight()) continue;
+    // A number after '#' only tells apart the like-named constants of a package's functions.
+    const auto found = counts.find(constant.name);
+    if (found == counts.end() ? constant.name.find('#') == std::string::npos
+                              : found->second != constant.values.count())
+      fail("tensor \"{}\" is missing or has another size", constant.name);
+  }
+  const auto same_names = [](const std::vector<Port>& a, const std::vector<Port>& b) {
+    return std::ranges::equal(a, b, {}, &Port::name, &Port::name);
+  };
+  if (format().has_graph && !(same_names(written->inputs, prepared_.model->inputs) &&
+                              same_names(written->outputs, prepared_.model->outputs)))
+    fail("its inputs or outputs changed");
+}
+
+TensorInfo tensor_info(const Constant& constant) {
+  return {.name = constant.name,
+          .shape = constant.values.shape(),
+          .encoding = constant.encoding_label(),
+          .bytes = constant.stored_bytes,
+          .bits_per_weight = bits_per_weight(constant.stored_bytes, constant.values.count()),
+          .is_weight = constant.is_weight(),
+          .aliases = constant.aliases};
+}
+
+TensorResult Job::tensor_result(size_t index) const {
+  const Constant& constant = prepared_.model->constants[index];
+  const Decision& decision = plan_.decisions[index];
+  TensorResult tensor{tensor_info(constant), constant.encoding_label(), constant.stored_bytes,
+                      decision.action != Action::Keep};
+  if (decision.action == Action::Encode) tensor.encoding = format_as(decision.encoding.scheme);
+  if (decision.action == Action::Cast) tensor.encoding = name_of(decision.dtype);
+  tensor.bytes = draft_.constant_bytes[index];
+  tensor.bits_per_weight = bits_per_weight(tensor.bytes, constant.values.count());
+  if (const auto& sums = errors_[index]) tensor.error = sums->relative();
+  tensor.note = decision.note;
+  return tensor;
+}
+
+WriteResult Job::result(const fs::path& output) const {
+  const Model& source = *prepared_.source;
+  WriteResult result{.input = source.path,
+                     .output = output,
+                     .format = std::string(format().name),
+                     .bytes_before = source.size_bytes(),
+                     .bytes_after = draft_.size_bytes(),
+                     .minimum_os_before = source.format == format().name ? source.minimum_os : "",
+                     .minimum_os = draft_.minimum_os,
+                     .warnings = prepared_.model->warnings};
+  result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
+  ErrorSums total;
+  for (size_t i = 0; i < plan_.decisions.size(); ++i) {
+    result.tensors.push_back(tensor_result(i));
+    if (!plan_.decisions[i].warning.empty()) result.warnings.push_back(plan_.decisions[i].warning);
+    if (const auto& sums = errors_[i]) {
+      total += *sums;
+      note_error(result, result.tensors.back().name, sums->relative());
+    }
+  }
+  if (result.worst_error) result.weight_error = total.relative();
+  result.squared_signal = total.squared_signal;
+  result.bits_per_weight = bits_over_weights({&result});
+  return result;
+}
+
+void add_up_models(WriteResult& result) {
+  ErrorSums total;
+  std::vector<const WriteResult*> models;
+  for (const WriteResult& model : result.models) {
+    models.push_back(&model);
+    result.bytes_before += model.bytes_before;
+    result.bytes_after += model.bytes_after;
+    result.format = model.format;
+    // Releases compare as their names do.
+    result.minimum_os_before = std::max(result.minimum_os_before, model.minimum_os_before);
+    result.minimum_os = std::max(result.minimum_os, model.minimum_os);
+    total +=
+        {std::pow(model.weight_error.value_or(0), 2) * model.squared_signal, model.squared_signal};
+    if (model.worst_error) note_error(result, model.worst_tensor, *model.worst_error);
+  }
+  if (result.worst_error) result.weight_error = total.relative();
+  result.squared_signal = total.squared_signal;
+  result.bits_per_weight = bits_over_weights(models);
+}
+
+}  // namespace snugfit

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "api/sources.h"
+#include "base/staged_output.h"
+#include "model/format.h"
+#include "plan/plan.h"
+
+namespace snugfit {
+
+/// A source made ready for one output format. Jobs that differ only in their schemes share it.
+struct Prepared {
+  Prepared(const Source& source, const Format& format, const Options& options);
+
+  ModelPtr source;
+  const Format& format;
+  ModelPtr model;  ///< what the writer is given
+  std::unique_ptr<Writer> writer;
+  Surveys surveys;
+};
+
+/// One model on its way to one output: planned and laid out at once, written on request.
+class Job {
+ public:
+  Job(Prepared& prepared, const PlanRequest& request);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const Plan& plan() const { return plan_; }
+  const Draft& draft() const { return draft_; }
+  const Format& format() const { return prepared_.format; }
+
+  /// Writes the output under a hidden name, and reads it back.
+  void write(const StagedOutput& output, const std::function<void(int64_t, int64_t)>& progress);
+  /// It has errors once the output is written.
+  WriteResult result(const fs::path& output) const;
+
+ private:
+  Assignment assign(size_t index);
+  void check_written(const fs::path& path) const;
+  TensorResult tensor_result(size_t index) const;
+
+  Prepared& prepared_;
+  Plan plan_;
+  std::vector<std::optional<ErrorSums>> errors_;
+  std::vector<Assignment> assignments_;
+  Draft draft_;
+};
+
+TensorInfo tensor_info(const Constant& constant);
+/// Adds the sizes and errors of `result.models` to its own.
+void add_up_models(WriteResult& result);
+
+}  // namespace snugfit

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "snugfit/options.h"
+
+/// From the paths that users name to opened models.
+namespace snugfit {
+
+struct Source {
+  std::shared_ptr<Model> model;
+  std::string stem;
+};
+
+struct Sources {
+  std::vector<Source> models;
+  /// What lies beside the models of a folder: vocabularies, configs.
+  std::vector<fs::path> side_files;
+  std::vector<std::string> warnings;
+};
+
+/// Each path is a model, a folder that is one checkpoint (shards, or a Hugging Face model), or a
+/// folder of models.
+Sources open_sources(const std::vector<fs::path>& paths, const Options& options);
+/// Throws if the path holds several.
+std::shared_ptr<Model> open_model(const fs::path& path, const Options& options);
+
+/// The stems less the words that all of them start with.
+std::vector<std::string> component_names(const std::vector<Source>& sources);
+
+}  // namespace snugfit

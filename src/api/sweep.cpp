@@ -1,0 +1,67 @@
+#include <deque>
+#include <set>
+
+#include "api/batch.h"
+#include "api/command.h"
+#include "api/formats.h"
+#include "base/text.h"
+#include "report/sweep_summary.h"
+
+namespace snugfit {
+namespace {
+
+struct Recipe {
+  std::string name;
+  std::string scheme;
+};
+
+std::vector<Recipe> variants_of(const Options& options) {
+  if (options.schemes.empty())
+    return {{"int8_linear", "int8-asym"},
+            {"int4_linear", "int4-b32"},
+            {"6bit_palettize", "lut6"},
+            {"4bit_palettize", "lut4"}};
+  std::vector<Recipe> variants;
+  std::set<std::string> names;
+  for (const std::string& scheme : options.schemes) {
+    const std::string name = lowercase(trimmed(scheme));
+    parse_scheme(name);
+    if (names.insert(name).second) variants.push_back({name, name});
+  }
+  return variants;
+}
+
+}  // namespace
+
+SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
+                  const Options& options, const Monitor& monitor) {
+  return run_command(options, monitor, [&] {
+    if (output.empty()) fail("no output was named");
+    const fs::path folder = named_path(output);
+    const std::vector<Recipe> variants = variants_of(options);
+    PlanRequest request = plan_request(options, true);
+    Inputs inputs(open_sources(models, options),
+                  options.format.empty() ? nullptr : &writable_format(options.format), options);
+    std::deque<Batch> batches;
+    for (const auto& [name, scheme] : variants) {
+      request.rules.scheme = parse_scheme(scheme);
+      in_context("variant " + name, [&] {
+        batches.emplace_back(inputs, folder / name, Batch::Into::Folder, request, options);
+      });
+    }
+    const fs::path summary = folder / "quantization_summary.json";
+    require_replaceable(summary, {}, inputs.files, options.in_place);
+
+    SweepResult result{folder, options.dry_run ? "" : summary, inputs.components};
+    Outputs outputs;
+    for (size_t i = 0; i < variants.size(); ++i) {
+      if (!options.dry_run) batches[i].write(outputs, variants[i].name, monitor);
+      result.variants.push_back({batches[i].result(), variants[i].name, variants[i].scheme});
+    }
+    if (!options.dry_run) outputs.stage(summary).write(bytes_of(sweep_summary(result)));
+    outputs.commit();
+    return result;
+  });
+}
+
+}  // namespace snugfit

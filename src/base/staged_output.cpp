@@ -1,0 +1,104 @@
+#include "base/staged_output.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace snugfit {
+namespace {
+
+constexpr std::string_view kStagingPrefix = ".snugfit-staging-";
+
+fs::path folder_of(const fs::path& path) {
+  return path.has_parent_path() ? path.parent_path() : ".";
+}
+
+/// A live run holds a lock on its staging folder, so an unlocked one was left by a killed run.
+void remove_abandoned(const fs::path& parent) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(parent, ignored)) {
+    if (!entry.path().filename().native().starts_with(kStagingPrefix)) continue;
+    const platform::Descriptor folder(entry.path(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+    if (folder.is_open() && flock(folder.number(), LOCK_EX | LOCK_NB) == 0)
+      fs::remove_all(entry.path(), ignored);
+  }
+}
+
+/// Afterwards, whatever was at `to` is at `from` or gone.
+void replace(const fs::path& from, const fs::path& to) {
+  if (std::rename(from.c_str(), to.c_str()) == 0) return;
+  if (errno != ENOTEMPTY && errno != EEXIST && errno != ENOTDIR && errno != EISDIR)
+    platform::fail_with_errno(to, "replace");
+  if (platform::exchange(from, to)) return;
+  // Network file systems cannot swap. The old output waits under a visible name meanwhile.
+  const fs::path aside = fmt::format("{}.old-{}", to.string(), getpid());
+  fs::rename(to, aside);
+  fs::rename(from, to);
+  fs::rename(aside, from);
+}
+
+}  // namespace
+
+OutputFile::OutputFile(const fs::path& path, int64_t size_bytes, fs::path shown_as)
+    : shown_as_(std::move(shown_as)), descriptor_(path, O_WRONLY | O_CREAT | O_EXCL) {
+  if (!descriptor_.is_open() || ftruncate(descriptor_.number(), size_bytes) != 0)
+    platform::fail_with_errno(shown_as_, "write");
+}
+
+void OutputFile::write_at(int64_t offset, ByteSpan bytes) const {
+  constexpr size_t kStep = size_t{8} << 20;
+  while (!bytes.empty()) {
+    const ssize_t written =
+        pwrite(descriptor_.number(), bytes.data(), std::min(bytes.size(), kStep), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) platform::fail_with_errno(shown_as_, "write");
+    // The disk then works while we compute, and the final sync has little left to wait for.
+    if (written >= 1 << 18) platform::start_writeback(descriptor_.number(), offset, written);
+    offset += written;
+    bytes = bytes.subspan(written);
+  }
+}
+
+void OutputFile::sync() const {
+  if (fsync(descriptor_.number()) != 0) platform::fail_with_errno(shown_as_, "write");
+}
+
+StagedOutput::StagedOutput(const fs::path& destination) : destination_(named_path(destination)) {
+  const fs::path parent = folder_of(destination_);
+  if (!fs::is_directory(parent))
+    fail("{}: cannot write: the folder {} does not exist", destination_.string(), parent.string());
+  // Locking the parent keeps another run from taking our new folder for an abandoned one.
+  const platform::Descriptor parent_lock(parent, O_RDONLY | O_DIRECTORY);
+  flock(parent_lock.number(), LOCK_EX);
+  remove_abandoned(parent);
+  std::string name = (parent / kStagingPrefix).string() + "XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) platform::fail_with_errno(destination_, "write");
+  folder_ = name;
+  flock(lock_.emplace(folder_, O_RDONLY | O_DIRECTORY).number(), LOCK_EX);
+}
+
+StagedOutput::~StagedOutput() {
+  std::error_code ignored;
+  fs::remove_all(folder_, ignored);
+}
+
+void StagedOutput::write(ByteSpan bytes) const {
+  const OutputFile file(path(), std::ssize(bytes), destination_);
+  file.write_at(0, bytes);
+  file.sync();
+}
+
+void StagedOutput::commit() {
+  const fs::path parent = folder_of(destination_);
+  for (const fs::path& entry : folder_entries(folder_))
+    if (entry != path()) replace(entry, parent / entry.filename());
+  replace(path(), destination_);
+}
+
+}  // namespace snugfit

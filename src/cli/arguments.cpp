@@ -1,0 +1,168 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "snugfit/snugfit.h"
+
+namespace snugfit::cli {
+namespace {
+
+constexpr const char* kSchemes = R"(Schemes:
+  int8 (default)   integers with a scale for each output channel
+  int4, int2..7    with a scale for each block of 32 inputs
+                   suffixes: -b64, -channel, -tensor, -asym
+  lut4, lut1..8    a k-means palette; suffixes: -g16, -scaled
+  ternary          -1, 0 or 1 times a scale; suffixes: -channel, -b64
+  float16, float32 narrowed, or as it is
+)";
+
+class Parser {
+ public:
+  Parser() {
+    app_.set_version_flag("--version", "snugfit " + version());
+    app_.require_subcommand(1);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.footer(R"(Examples:
+  snugfit inspect encoder.mlpackage
+  snugfit compress encoder.mlpackage -o encoder_int4.mlpackage --scheme int4
+  snugfit sweep parakeet/ -o variants/
+
+Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
+    add_inspect();
+    add_compress();
+    add_convert();
+    add_sweep();
+  }
+
+  std::optional<Arguments> parse(int count, char** words) {
+    try {
+      app_.parse(count, words);
+    } catch (const CLI::Success& request) {
+      app_.exit(request);
+      return std::nullopt;
+    } catch (const CLI::ParseError& error) {
+      const auto unknown = app_.remaining(true);
+      throw Error(
+          (unknown.empty() ? error.what() : "unknown command or option: " + unknown.front()) +
+          std::string("\nRun \"snugfit --help\" for usage."));
+    }
+    arguments_.command = app_.get_subcommands().front()->get_name();
+    return arguments_;
+  }
+
+ private:
+  CLI::App& command(const std::string& name, const std::string& summary,
+                    const std::string& footer) {
+    CLI::App& command = *app_.add_subcommand(name, summary)->footer(footer);
+    const char* group = "General";
+    command.add_option("--key", options_.key, "Which dictionary of a .pt holds the weights")
+        ->group(group);
+    command.add_option("--threads", options_.threads, "Default: every core")
+        ->type_name("N")
+        ->group(group);
+    command.add_flag("--json", arguments_.json, "Print one JSON object")->group(group);
+    command.add_flag("-q,--quiet", arguments_.quiet, "Print only errors and warnings")
+        ->group(group);
+    return command;
+  }
+
+  void add_models(CLI::App& command, const std::string& description, int least, int most) {
+    command.add_option("MODEL", arguments_.models, description)
+        ->required()
+        ->expected(least, most)
+        ->allow_extra_args(most != least)
+        ->type_name("");
+  }
+
+  void add_output(CLI::App& command, const std::string& description) {
+    command.add_option("-o,--output", arguments_.output, description)->required()->type_name("OUT");
+    command.add_option("--format", options_.format, "mlpackage, safetensors, pt, npz or boopit");
+    command.add_option("--precision", options_.precision,
+                       "float16 or float32, for floats that are not compressed");
+    command.add_option("--target", options_.target, "Pin the minimum OS: ios16, ios17, ios18");
+    command
+        .add_option("--max-size", options_.max_size,
+                    "Fail, before writing, above this size: 60MB, 7MiB")
+        ->type_name("SIZE");
+    command.add_option("--name", options_.name,
+                       "Names in an output folder, from {stem} and {bits}");
+    command.add_option("--drop", options_.drop, "Leave these tensors out of a checkpoint")
+        ->type_name("GLOB")
+        ->allow_extra_args(false);
+    command.add_option("--config", options_.config, "A .boopit's config: a JSON object or file")
+        ->type_name("JSON");
+    command.add_option("--extra", options_.extra, "A .boopit's extra: a JSON object or file")
+        ->type_name("JSON");
+    command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
+    command.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
+  }
+
+  void add_rules(CLI::App& command) {
+    command.add_option("--set", options_.set, "A scheme for some tensors; the last match wins")
+        ->type_name("GLOB=SCHEME")
+        ->allow_extra_args(false);
+    command.add_option("--recipe", options_.recipe, "A TOML file of such rules")->type_name("FILE");
+  }
+
+  void add_inspect() {
+    add_models(
+        command("inspect", "Show a model's tensors, encodings, inputs and outputs", R"(Examples:
+  snugfit inspect encoder.mlpackage
+  snugfit inspect gpt2/ --json)"),
+        "A model, or a folder of shards", 1, 1);
+  }
+
+  void add_compress() {
+    CLI::App& compress =
+        command("compress", "Write a model with compressed weights", std::string(kSchemes) + R"(
+Examples:
+  snugfit compress encoder.mlpackage -o small.mlpackage --scheme lut6
+  snugfit compress gpt2/ -o gpt2.safetensors --scheme int4 --set 'wte.*=int8'
+  snugfit compress model.pt -o model.boopit --scheme ternary)");
+    add_models(compress, "A model, or a folder of them", 1, 1);
+    compress.add_option("--scheme", options_.scheme, "See below; default: int8")
+        ->type_name("SCHEME");
+    add_rules(compress);
+    add_output(compress, "A file, whose extension gives the format, or a folder");
+  }
+
+  void add_convert() {
+    CLI::App& convert =
+        command("convert", "Write a model in another format, or decode a compressed checkpoint",
+                R"(Examples:
+  snugfit convert small.safetensors -o decoded.safetensors
+  snugfit convert checkpoint.pt -o weights.npz --precision float32)");
+    add_models(convert, "A model, or a folder of them", 1, 1);
+    add_output(convert, "A file, whose extension gives the format, or a folder");
+  }
+
+  void add_sweep() {
+    CLI::App& sweep = command("sweep", "Write several compressed variants, and compare them",
+                              std::string(kSchemes) + R"(
+Without --scheme, the variants are int8_linear (int8-asym), int4_linear (int4-b32),
+6bit_palettize (lut6) and 4bit_palettize (lut4).
+
+Examples:
+  snugfit sweep parakeet/ -o variants/
+  snugfit sweep a.mlpackage b.mlpackage -o variants/ --scheme int8 --scheme lut4-g16)");
+    add_models(sweep, "Models, or a folder of them", 1, -1);
+    sweep.add_option("--scheme", options_.schemes, "One for each variant")
+        ->type_name("SCHEME")
+        ->allow_extra_args(false);
+    add_rules(sweep);
+    add_output(sweep, "A folder, which gets one folder for each variant");
+  }
+
+  CLI::App app_{"Makes a trained model small enough for a device, in the device's format.",
+                "snugfit"};
+  Arguments arguments_;
+  Options& options_ = arguments_.options;
+};
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(int count, char** words) {
+  return Parser().parse(count, words);
+}
+
+}  // namespace snugfit::cli

@@ -1,0 +1,78 @@
+#include <algorithm>
+#include <cstdio>
+#include <set>
+#include <span>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "cli/arguments.h"
+#include "cli/terminal.h"
+#include "snugfit/snugfit.h"
+
+namespace snugfit::cli {
+namespace {
+
+constexpr int kCheckFailed = 1;
+constexpr int kBadInput = 2;
+
+void print(std::FILE* stream, const std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stream);
+}
+
+template <typename Result>
+void collect_warnings(const Result& result, std::set<std::string>& warnings) {
+  if constexpr (requires { result.warnings; })
+    warnings.insert(result.warnings.begin(), result.warnings.end());
+  if constexpr (requires { result.models; })
+    for (const auto& model : result.models) collect_warnings(model, warnings);
+  if constexpr (requires { result.variants; })
+    for (const auto& variant : result.variants) collect_warnings(variant, warnings);
+}
+
+template <typename Command>
+int report(const Arguments& arguments, const Command& command) {
+  const auto result = command(Terminal(arguments.quiet).monitor());
+  std::set<std::string> warnings;
+  collect_warnings(result, warnings);
+  for (const std::string& warning : warnings)
+    print(stderr, printable("warning: " + warning) + "\n");
+  if (arguments.json)
+    print(stdout, to_json(result) + "\n");
+  else if (!arguments.quiet)
+    print(stdout, to_text(result));
+  return 0;
+}
+
+int run(const Arguments& a) {
+  if (a.command == "inspect")
+    return report(a, [&](const Monitor&) { return inspect(a.models[0], a.options); });
+  if (a.command == "sweep")
+    return report(a, [&](const Monitor& m) { return sweep(a.models, a.output, a.options, m); });
+  const auto write = a.command == "compress" ? compress : convert;
+  return report(a, [&](const Monitor& m) { return write(a.models[0], a.output, a.options, m); });
+}
+
+int fail_with(int status, const std::exception& error, std::span<char*> words) {
+  print(stderr, printable(fmt::format("error: {}", error.what())) + "\n");
+  if (std::ranges::count(words, std::string_view("--json")) > 0)
+    print(stdout, json_text({{"error", error.what()}}) + "\n");
+  return status;
+}
+
+}  // namespace
+}  // namespace snugfit::cli
+
+int main(int count, char** words) {
+  namespace cli = snugfit::cli;
+  const std::span all_words(words, count);
+  try {
+    const auto arguments = cli::parse_arguments(count, words);
+    return arguments ? cli::run(*arguments) : 0;
+  } catch (const snugfit::Interrupted& error) {
+    return cli::fail_with(128 + cli::Terminal::stop_signal(), error, all_words);
+  } catch (const snugfit::CheckFailed& error) {
+    return cli::fail_with(cli::kCheckFailed, error, all_words);
+  } catch (const std::exception& error) {
+    return cli::fail_with(cli::kBadInput, error, all_words);
+  }
+}

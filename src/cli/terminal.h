@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "snugfit/options.h"
+
+namespace indicators {
+class ProgressBar;
+}
+
+namespace snugfit::cli {
+
+/// Draws progress on standard error, if that is a terminal, and turns Ctrl-C into a clean stop.
+class Terminal {
+ public:
+  explicit Terminal(bool quiet);
+  Terminal(const Terminal&) = delete;
+  Terminal& operator=(const Terminal&) = delete;
+  ~Terminal();
+
+  const Monitor& monitor() const { return monitor_; }
+  /// The signal that stopped the command.
+  static int stop_signal();
+
+ private:
+  void show(std::string_view stage, int64_t done, int64_t total);
+
+  Monitor monitor_;
+  std::unique_ptr<indicators::ProgressBar> bar_;
+  std::string shown_;
+};
+
+}  // namespace snugfit::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "base/tensor.h"
+#include "codec/encoding.h"
+
+namespace snugfit {
+
+/// The weight must be finite and not empty. The result does not depend on the CPU or on the
+/// number of threads. If `error` is given, it receives that of the decoded weight.
+Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error = nullptr);
+
+/// In the weight's own shape and the encoding's decoded type. Lazy.
+Tensor decode(Encoded encoded);
+
+/// Whole rows from `first_row` on, rounded to the decoded type.
+void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out);
+
+/// Of two numeric tensors with as many elements.
+ErrorSums measure_error(const Tensor& source, const Tensor& other);
+
+}  // namespace snugfit

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "base/tensor.h"
+#include "codec/matrix.h"
+#include "codec/scheme.h"
+
+namespace snugfit {
+
+/// A scheme fitted to one weight and to what one file format can say.
+struct Encoding {
+  Scheme scheme;  ///< its block or group divides the weight
+  Layout layout;
+  DType table_type = DType::Float32;    ///< in which scales and palettes are stored
+  DType decoded_type = DType::Float32;  ///< to which the runtime rounds the decoded weight
+  /// A negative scale turns the longer side of a symmetric grid toward the largest value.
+  bool signed_scales = false;
+  /// BitNet b1.58's scale, mean |w|, in place of the one of least error.
+  bool absmean = false;
+
+  bool operator==(const Encoding&) const = default;
+
+  int levels() const { return scheme.method == Method::Ternary ? 3 : 1 << scheme.bits; }
+  /// The code of zero on a grid that is not asymmetric.
+  int middle_code() const { return levels() / 2; }
+  /// The scales form a table of `scale_rows` by `scale_columns`. A plain palette has none.
+  int64_t scale_rows() const;
+  int64_t scale_columns() const;
+  int64_t scale_count() const { return scale_rows() * scale_columns(); }
+  Shape scale_shape() const { return layout.table_shape(scale_rows(), scale_columns()); }
+  int64_t palette_count() const;
+};
+
+/// Sums from which a relative L2 error follows.
+struct ErrorSums {
+  double squared_error = 0;
+  double squared_signal = 0;
+
+  ErrorSums& operator+=(const ErrorSums& other);
+  double relative() const;
+};
+
+/// A weight as codes and tables, all in matrix order.
+///   affine, ternary: weight = scale * (code - zero)
+///   palette:         weight = palette[code], times the row's scale if there are scales
+struct Encoded {
+  Encoding encoding;
+  Bytes codes;  ///< one byte each, below `encoding.levels()`
+  std::vector<float> scales;
+  std::vector<uint8_t> zeros;  ///< one for each scale; all `middle_code()` unless asymmetric
+  std::vector<float> palettes;
+
+  /// The parts in the weight's own axis order. Lazy.
+  Tensor code_tensor() const;
+  Tensor scale_tensor() const;
+  Tensor zero_tensor() const;
+};
+
+/// The scheme itself if its block or group divides the weight; else with the nearest that does,
+/// or with a scale for each channel. `allowed` limits the block sizes to those of a format.
+Scheme fit_groups(Scheme scheme, const Layout& layout,
+                  const std::function<bool(int64_t)>& allowed = {});
+
+}  // namespace snugfit

@@ -1,0 +1,248 @@
+#include "codec/grid_kernels.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+#include <vector>
+
+#include "base/simd.h"
+#include "base/strided.h"
+#include "codec/search_schedule.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "codec/grid_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "base/simd_loop-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace snugfit::HWY_NAMESPACE {
+
+using V = hn::Vec<Floats>;
+
+HWY_INLINE V all(float value) { return hn::Set(kFloats, value); }
+
+HWY_INLINE V round_between(V x, V low, V high) { return hn::Round(hn::Min(hn::Max(x, low), high)); }
+
+/// Searches one group in each lane. Each lane's sums then run in one order at any vector width,
+/// and with no fused multiply-add they are the same on every CPU.
+class LaneSearch {
+ public:
+  LaneSearch(const Encoding& encoding, const float* tile, size_t group_size)
+      : tile_(tile),
+        group_size_(group_size),
+        half_(encoding.table_type == DType::Float16),
+        top_code_(static_cast<float>(encoding.levels() - 1)) {
+    V low = all(0);
+    V high = all(0);
+    for (size_t i = 0; i < group_size_; ++i) {
+      low = hn::Min(low, value(i));
+      high = hn::Max(high, value(i));
+    }
+    const V top = all(top_code_);
+    if (encoding.scheme.asymmetric) {
+      full_scale_ = storable_above(hn::Sub(hn::Div(high, top), hn::Div(low, top)));
+      zero_ = round_between(hn::Div(hn::Neg(low), full_scale_), all(0), top);
+    } else {
+      // A mirrored grid is searched with a positive scale; `store` negates it.
+      const V middle = all(static_cast<float>(encoding.middle_code()));
+      const auto mirror = hn::Gt(high, hn::Neg(low));
+      zero_ =
+          encoding.signed_scales ? hn::IfThenElse(mirror, hn::Sub(top, middle), middle) : middle;
+      const V above = hn::Max(hn::Sub(top, zero_), all(1));
+      full_scale_ = storable_above(hn::Max(hn::Div(high, above), hn::Div(hn::Neg(low), zero_)));
+    }
+    best_scale_ = full_scale_;
+    best_zero_ = zero_;
+  }
+
+  void try_fraction_of_range(float fraction) {
+    attempt(storable_above(hn::Mul(full_scale_, all(fraction))), zero_);
+  }
+
+  void try_near_best(float factor, float zero_shift) {
+    const V zero = round_between(hn::Add(best_zero_, all(zero_shift)), all(0), all(top_code_));
+    attempt(storable(hn::Mul(best_scale_, all(factor))), zero);
+  }
+
+  void store(const Encoding& encoding, size_t count, float* scales, uint8_t* zeros) const {
+    HWY_ALIGN float found_zeros[hn::MaxLanes(kFloats)];
+    hn::Store(best_zero_, kFloats, found_zeros);
+    hn::StoreN(best_scale_, kFloats, scales, count);
+    const int middle = encoding.middle_code();
+    for (size_t i = 0; i < count; ++i) {
+      const int zero = static_cast<int>(found_zeros[i]);
+      zeros[i] = encoding.scheme.asymmetric ? zero : middle;
+      if (zero != zeros[i]) scales[i] = -scales[i];
+    }
+  }
+
+ private:
+  HWY_INLINE V value(size_t i) const { return hn::LoadU(kFloats, tile_ + i * hn::Lanes(kFloats)); }
+
+  /// The nearest positive, finite scale of the table's type.
+  V storable(V scale) const {
+    if (!half_) return hn::Min(hn::Max(scale, all(FLT_MIN)), all(FLT_MAX));
+    const V bounded = hn::Min(hn::Max(scale, all(0x1p-24F)), all(65504));
+    return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), bounded));
+  }
+
+  /// Rounding a subnormal scale down could clip a third of the range.
+  V storable_above(V scale) const {
+    return storable(half_ ? hn::Add(scale, all(0x1p-25F)) : scale);
+  }
+
+  /// Rounds to this grid, refits the scale to those codes by least squares, and keeps the better.
+  void attempt(V scale, V zero) {
+    const V inverse = hn::Div(all(1), scale);
+    const V low = hn::Neg(zero);
+    const V high = hn::Sub(all(top_code_), zero);
+    V rr = all(0);  // sums of products of residuals r and codes q, in steps of the grid
+    V rq = all(0);
+    V qq = all(0);
+    for (size_t i = 0; i < group_size_; ++i) {
+      const V steps = hn::Mul(value(i), inverse);
+      const V q = round_between(steps, low, high);
+      const V r = hn::Sub(steps, q);
+      rr = hn::Add(rr, hn::Mul(r, r));
+      rq = hn::Add(rq, hn::Mul(r, q));
+      qq = hn::Add(qq, hn::Mul(q, q));
+    }
+    const V refitted = storable(hn::Add(scale, hn::Mul(scale, hn::Div(rq, hn::Max(qq, all(1))))));
+    const V change = hn::Mul(hn::Sub(refitted, scale), inverse);
+    const V in_steps = hn::Add(rr, hn::Mul(change, hn::Sub(hn::Mul(change, qq), hn::Add(rq, rq))));
+    const V step = hn::Div(scale, full_scale_);  // relative, so that no square leaves fp32's range
+    const V error = hn::Mul(in_steps, hn::Mul(step, step));
+    const auto better = hn::Lt(error, best_error_);
+    best_error_ = hn::IfThenElse(better, error, best_error_);
+    best_scale_ = hn::IfThenElse(better, refitted, best_scale_);
+    best_zero_ = hn::IfThenElse(better, zero, best_zero_);
+  }
+
+  V full_scale_;  // the smallest that clips nothing
+  V zero_;
+  V best_scale_;
+  V best_zero_;
+  V best_error_ = all(FLT_MAX);
+  const float* tile_;
+  size_t group_size_;
+  bool half_;
+  float top_code_;
+};
+
+void search(const Encoding& encoding, std::span<const float> values, std::span<float> scales,
+            std::span<uint8_t> zeros) {
+  const size_t lanes = hn::Lanes(kFloats);
+  const size_t group_size = values.size() / scales.size();
+  const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
+  std::vector<float> tile(group_size * lanes);
+  for (size_t first = 0; first < scales.size(); first += lanes) {
+    const size_t count = std::min(lanes, scales.size() - first);
+    transpose_words(reinterpret_cast<const uint8_t*>(values.data() + first * group_size), count,
+                    group_size, group_size, reinterpret_cast<uint8_t*>(tile.data()), lanes);
+    LaneSearch groups(encoding, tile.data(), group_size);
+    for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
+    for (const auto& [factor, zero_shift] : schedule.refinements)
+      groups.try_near_best(factor, zero_shift);
+    groups.store(encoding, count, scales.data() + first, zeros.data() + first);
+  }
+}
+
+void round_groups(const Encoding& encoding, std::span<const float> values,
+                  std::span<const float> scales, std::span<const uint8_t> zeros, uint8_t* codes) {
+  const hn::RebindToSigned<Floats> integers;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const size_t group_size = values.size() / scales.size();
+  for (size_t group = 0; group < scales.size(); ++group) {
+    const auto [low, high] = finite_steps(encoding, scales[group], zeros[group]);
+    const V lowest = all(low);
+    const V highest = all(high);
+    const V scale = all(scales[group]);
+    const auto zero = hn::Set(integers, zeros[group]);
+    const float* from = values.data() + group * group_size;
+    uint8_t* to = codes + group * group_size;
+    for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
+      const V steps = hn::Div(part.load(kFloats, from + i), scale);
+      const auto rounded = hn::NearestInt(hn::Min(hn::Max(steps, lowest), highest));
+      part.store(hn::DemoteTo(bytes, hn::Add(rounded, zero)), bytes, to + i);
+    });
+  }
+}
+
+void expand_groups(const uint8_t* codes, std::span<const float> scales,
+                   std::span<const uint8_t> zeros, std::span<float> out) {
+  const hn::RebindToSigned<Floats> integers;
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const size_t group_size = out.size() / scales.size();
+  for (size_t group = 0; group < scales.size(); ++group) {
+    const V scale = all(scales[group]);
+    const auto zero = hn::Set(integers, zeros[group]);
+    const uint8_t* from = codes + group * group_size;
+    float* to = out.data() + group * group_size;
+    for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
+      const auto steps = hn::Sub(hn::PromoteTo(integers, part.load(bytes, from + i)), zero);
+      part.store(hn::Mul(hn::ConvertTo(kFloats, steps), scale), kFloats, to + i);
+    });
+  }
+}
+
+ErrorSums sum_run(std::span<const float> source, std::span<const float> decoded) {
+  V error = all(0);
+  V signal = all(0);
+  for_each_vector(source.size(), [&](size_t i, auto part) HWY_ATTR {
+    const V x = part.load(kFloats, source.data() + i);
+    const V difference = hn::Sub(x, part.load(kFloats, decoded.data() + i));
+    error = hn::Add(error, hn::Mul(difference, difference));
+    signal = hn::Add(signal, hn::Mul(x, x));
+  });
+  return {hn::ReduceSum(kFloats, error), hn::ReduceSum(kFloats, signal)};
+}
+
+}  // namespace snugfit::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace snugfit {
+
+HWY_EXPORT(search);
+HWY_EXPORT(round_groups);
+HWY_EXPORT(expand_groups);
+HWY_EXPORT(sum_run);
+
+void search_grids(const Encoding& encoding, std::span<const float> values, std::span<float> scales,
+                  std::span<uint8_t> zeros) {
+  HWY_DYNAMIC_DISPATCH(search)(encoding, values, scales, zeros);
+}
+
+void round_to_grids(const Encoding& encoding, std::span<const float> values,
+                    std::span<const float> scales, std::span<const uint8_t> zeros, uint8_t* codes) {
+  HWY_DYNAMIC_DISPATCH(round_groups)(encoding, values, scales, zeros, codes);
+}
+
+void expand_grids(const uint8_t* codes, std::span<const float> scales,
+                  std::span<const uint8_t> zeros, std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(expand_groups)(codes, scales, zeros, out);
+}
+
+ErrorSums sum_errors(std::span<const float> source, std::span<const float> decoded) {
+  constexpr size_t kRun = 4096;  // few enough terms for fp32 sums
+  ErrorSums total;
+  for (size_t at = 0; at < source.size(); at += kRun) {
+    const size_t size = std::min(kRun, source.size() - at);
+    ErrorSums run =
+        HWY_DYNAMIC_DISPATCH(sum_run)(source.subspan(at, size), decoded.subspan(at, size));
+    if (!(run.squared_signal > 1e-20 && run.squared_signal + run.squared_error < 1e30)) {
+      run = {};  // these squares need a double's range
+      for (size_t i = at; i < at + size; ++i) {
+        const double x = source[i];
+        run += {(x - decoded[i]) * (x - decoded[i]), x * x};
+      }
+    }
+    total += run;
+  }
+  return total;
+}
+
+}  // namespace snugfit
+#endif

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/dtype.h"
+#include "codec/encoding.h"
+
+/// Kernels for uniform grids. Values come as consecutive groups of equal size, one for each
+/// scale. Whatever decides stored bytes is the same on every CPU.
+namespace snugfit {
+
+/// For each group, the scale (rounded to the table type) and the zero code of least error.
+void search_grids(const Encoding& encoding, std::span<const float> values, std::span<float> scales,
+                  std::span<uint8_t> zeros);
+
+/// The nearest codes that decode to finite values.
+void round_to_grids(const Encoding& encoding, std::span<const float> values,
+                    std::span<const float> scales, std::span<const uint8_t> zeros, uint8_t* codes);
+
+void expand_grids(const uint8_t* codes, std::span<const float> scales,
+                  std::span<const uint8_t> zeros, std::span<float> out);
+
+ErrorSums sum_errors(std::span<const float> source, std::span<const float> decoded);
+
+}  // namespace snugfit

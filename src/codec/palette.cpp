@@ -1,0 +1,111 @@
+#include "codec/palette.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "base/floats.h"
+#include "base/parallel.h"
+#include "codec/distribution.h"
+#include "codec/kmeans.h"
+
+namespace snugfit {
+namespace {
+
+std::vector<float> channel_scales(const Matrix& matrix, DType table_type) {
+  const int64_t columns = matrix.layout().columns();
+  const double least = table_type == DType::Float16 ? 0x1p-24 : FLT_MIN;
+  std::vector<float> scales(matrix.layout().rows());
+  parallel_ranges(std::ssize(scales), matrix.rows_per_task(), [&](int64_t begin, int64_t end) {
+    matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
+      for (; !values.empty(); values = values.subspan(columns), ++row) {
+        const auto channel = values.first(columns);
+        // The floor keeps the entries of a nearly empty channel within fp16.
+        const double mean = sum_of_magnitudes(channel) / static_cast<double>(columns);
+        const double scale = std::max({mean, peak_of(channel) / 1024.0, least});
+        scales[row] = static_cast<float>(std::min<double>(scale, largest_finite(table_type)));
+      }
+    });
+  });
+  round_to(table_type, scales);
+  return scales;
+}
+
+void fill_palette(const Distribution& values, DType table_type, std::span<float> palette) {
+  const std::vector<double> centers = kmeans(values, palette.size());
+  std::ranges::copy(centers, palette.begin());
+  const size_t above = values.index_above(0);
+  const bool zero_is_pinned =
+      above > 0 && values.value(above - 1) == 0 &&
+      values.weight(above - 1, above) > 0.998 * values.weight(0, values.size());
+  const auto used = palette.first(centers.size());
+  if (zero_is_pinned) *std::ranges::min_element(used, {}, [](float x) { return std::abs(x); }) = 0;
+  std::ranges::fill(palette.subspan(used.size()), used.back());
+  round_to(table_type, palette);
+}
+
+/// A channel with a large scale must not overflow with an entry that another channel needed.
+void keep_products_finite(const Encoding& encoding, std::span<const float> palette,
+                          std::span<float> scales) {
+  const double most = largest_finite(encoding.decoded_type) / std::max<double>(peak_of(palette), 1);
+  for (float& scale : scales)
+    if (scale > most) scale = rounded_to(encoding.table_type, static_cast<float>(most * 0.999));
+}
+
+/// For each bin, the entry nearest to it.
+std::vector<uint8_t> nearest_entries(const Bins& bins, std::span<const float> palette) {
+  std::vector<uint8_t> entries(Bins::kCount);
+  size_t begin = 0;
+  size_t entry = 0;
+  for (size_t next = 1; next < palette.size(); ++next) {
+    if (palette[next] == palette[entry]) continue;
+    const double border = (double{palette[entry]} + palette[next]) / 2;
+    const uint16_t bin = bins.find(static_cast<float>(border));
+    const size_t end = std::max<size_t>(begin, bins.value(bin) <= border ? bin + 1 : bin);
+    std::ranges::fill(std::span(entries).subspan(begin, end - begin), entry);
+    begin = end;
+    entry = next;
+  }
+  std::ranges::fill(std::span(entries).subspan(begin), entry);
+  return entries;
+}
+
+void assign_entries(const RowSet& rows, const Bins& bins, std::span<const float> palette,
+                    uint8_t* codes) {
+  const std::vector<uint8_t> entries = nearest_entries(bins, palette);
+  const int64_t columns = rows.matrix.layout().columns();
+  parallel_ranges(
+      rows.end - rows.begin, rows.matrix.rows_per_task(), [&](int64_t begin, int64_t end) {
+        std::vector<uint16_t> found;
+        rows.for_each_piece(rows.begin + begin, rows.begin + end,
+                            [&](int64_t row, std::span<const float> values, float scale) {
+                              bins.find(values, scale, found);
+                              std::ranges::transform(
+                                  found, codes + row * columns,
+                                  [table = entries.data()](uint16_t bin) { return table[bin]; });
+                            });
+      });
+}
+
+}  // namespace
+
+void encode_palettes(const Matrix& matrix, Encoded& encoded, uint8_t* codes) {
+  const Encoding& encoding = encoded.encoding;
+  if (encoding.scheme.channel_scales) encoded.scales = channel_scales(matrix, encoding.table_type);
+  const int64_t rows_per_palette = encoding.layout.rows() / encoding.palette_count();
+  encoded.palettes.resize(encoding.palette_count() * encoding.levels());
+  parallel_for(encoding.palette_count(), [&](int64_t group) {
+    const RowSet rows{matrix, group * rows_per_palette, (group + 1) * rows_per_palette,
+                      encoded.scales};
+    const Histogram histogram = build_histogram(rows, /*pin_zero=*/true);
+    const auto palette =
+        std::span(encoded.palettes).subspan(group * encoding.levels(), encoding.levels());
+    fill_palette(histogram.distribution, encoding.table_type, palette);
+    if (encoding.scheme.channel_scales)
+      keep_products_finite(encoding, palette,
+                           std::span(encoded.scales).subspan(rows.begin, rows_per_palette));
+    assign_entries(rows, histogram.bins, palette, codes);
+  });
+}
+
+}  // namespace snugfit

@@ -1,0 +1,169 @@
+#include <algorithm>
+
+#include "base/json.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "codec/tensor_grid.h"
+#include "codec/trits.h"
+#include "formats/boopit/boopit.h"
+#include "model/checkpoint.h"
+
+namespace snugfit::boopit {
+namespace {
+
+constexpr Scheme kTernary{Method::Ternary, 2};
+
+/// As Python's json.dumps spells it.
+std::string python_json(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+std::string python_float(double value) {
+  const std::string text = fmt::to_string(value);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+/// From the option, which is JSON or names a file of it; else from the model; else from `file`.
+Json header_object(const std::string& key, const std::string& option, const Model& model,
+                   const fs::path& file) {
+  return in_context(option.empty() ? key : "--" + key, [&] {
+    Json object = trimmed(option).starts_with('{') ? parse_json(option)
+                  : !option.empty()                ? read_json_file(option)
+                  : model.metadata.contains(key)   ? parse_json(model.metadata.at(key))
+                  : fs::is_regular_file(file)      ? read_json_file(file)
+                                                   : Json::object();
+    if (!object.is_object()) fail("must be a JSON object");
+    return object;
+  });
+}
+
+/// The name to store a constant under comes first. Loaders know an embedding, not a head tied to
+/// it.
+std::vector<std::string> names_of(const Constant& constant) {
+  std::vector<std::string> names{constant.name};
+  names.insert(names.end(), constant.aliases.begin(), constant.aliases.end());
+  std::ranges::stable_partition(
+      names, [](const std::string& name) { return !name.ends_with("lm_head.weight"); });
+  return names;
+}
+
+std::vector<Bytes> pack(const Encoded& encoded) {
+  return {pack_trits(encoded.codes.span(), TritForm::Code)};
+}
+
+class BoopitWriter final : public CheckpointWriter {
+ public:
+  BoopitWriter(ModelPtr source, const Options& options)
+      : CheckpointWriter(std::move(source), "boopit") {
+    const fs::path& path = model().path;
+    const fs::path beside =
+        path.empty() ? "" : (fs::is_directory(path) ? path : path.parent_path()) / "config.json";
+    config_ = header_object("config", options.config, model(), beside);
+    extra_ = header_object("extra", options.extra, model(), {});
+    std::vector<std::string> others;
+    for (const Constant& constant : model().constants)
+      if (!is_float(constant.values.dtype()))
+        others.push_back(fmt::format("\"{}\" ({})", constant.name, constant.values.dtype()));
+    if (!others.empty())
+      fail("a .boopit holds only floats; leave out {} with --drop", fmt::join(others, ", "));
+  }
+
+  void require_storable(const Scheme& scheme) const override {
+    if (scheme != kTernary && scheme != Scheme{Method::Float, 16})
+      fail(".boopit cannot store {}; it has ternary and float16", scheme);
+  }
+  std::string obstacle(const Constant& weight, const Scheme& /*scheme*/) const override {
+    return weight.values.rank() == 2 ? "" : "a .boopit ternarizes only tensors of rank 2";
+  }
+  Encoding encoding_for(const Constant& weight, const Scheme& scheme,
+                        const Magnitudes& /*magnitudes*/) const override {
+    return {.scheme = scheme, .layout = Layout(weight.values.shape(), 0, 1), .absmean = true};
+  }
+  std::optional<Scheme> native_scheme() const override { return kTernary; }
+  bool can_keep(const Constant& /*constant*/) const override {
+    return false;
+  }  // encoding again is exact
+  std::optional<DType> plain_float_type(bool /*encodes_weights*/) const override {
+    return DType::Float16;
+  }
+  bool has_one_float_type() const override { return true; }
+
+  Draft lay_out(const std::vector<Assignment>& assignments) const override {
+    Draft draft;
+    const std::vector<EntryGroup> groups = entry_groups(assignments, pack, draft);
+    const std::string header = header_text(groups, assignments);
+    std::string start;
+    append_little_endian<uint64_t>(start, header.size());
+    const size_t file = draft.add_file();
+    draft.append(file, start + header);
+    for (const EntryGroup& group : groups)
+      draft.add_task(group.elements, [slot = draft.reserve(file, group.entries[0].size_bytes()),
+                                      produce = group.produce](const Sink& sink) {
+        sink.put(slot, produce()[0].span());
+      });
+    if (config_.empty())
+      draft.warnings.emplace_back(
+          "the .boopit has an empty config: the checkpoint has none, no config.json is beside it, "
+          "and --config was not given");
+    return draft;
+  }
+
+ private:
+  std::vector<Entry> encoded_entries(const Encoding& encoding) const override {
+    return {{"", DType::UInt8, {packed_trit_bytes(encoding.layout.count())}}};
+  }
+
+  /// The header spells them out, so its size depends on them.
+  std::vector<float> scales_of(const std::vector<Assignment>& assignments) const {
+    std::vector<float> scales(assignments.size());
+    std::vector<int64_t> sizes;
+    for (const Constant& constant : model().constants) sizes.push_back(constant.values.count());
+    for_each_tensor(sizes, [&](size_t i) {
+      const Encoding& encoding = assignments[i].encoding;
+      if (assignments[i].action == Action::Encode)
+        scales[i] =
+            fit_tensor_grid(Matrix(model().constants[i].values, encoding.layout), encoding).scale;
+    });
+    return scales;
+  }
+
+  std::string header_text(const std::vector<EntryGroup>& groups,
+                          const std::vector<Assignment>& assignments) const {
+    const std::vector<float> scales = scales_of(assignments);
+    std::vector<std::string> tied;
+    std::vector<std::string> entries;
+    int64_t offset = 0;
+    for (const EntryGroup& group : groups) {
+      const Constant& constant = model().constants[group.constant];
+      const std::vector<std::string> names = names_of(constant);
+      if (names.size() > 1) tied.insert(tied.end(), names.begin(), names.end());
+      const int64_t size = group.entries[0].size_bytes();
+      const bool ternary = assignments[group.constant].action == Action::Encode;
+      if (!ternary && group.entries[0].dtype != DType::Float16)
+        fail("a .boopit stores floats as float16 only");
+      const std::string trit_fields =
+          ternary ? fmt::format(R"("scale":{},"pad":{},)", python_float(scales[group.constant]),
+                                5 * size - constant.values.count())
+                  : "";
+      entries.push_back(fmt::format(R"({}:{{"kind":"{}","shape":[{}],{}"offset":{},"nbytes":{}}})",
+                                    python_json(names[0]), ternary ? "ternary" : "fp16",
+                                    fmt::join(constant.values.shape(), ","), trit_fields, offset,
+                                    size));
+      offset += size;
+    }
+    return fmt::format(R"({{"format":"{}","config":{},"tied":{},"extra":{},"tensors":{{{}}}}})",
+                       kTag, python_json(config_), python_json(tied), python_json(extra_),
+                       fmt::join(entries, ","));
+  }
+
+  Json config_;
+  Json extra_;
+};
+
+}  // namespace
+
+std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
+  return std::make_unique<BoopitWriter>(std::move(model), options);
+}
+
+}  // namespace snugfit::boopit

@@ -1,0 +1,70 @@
+#include "formats/coreml/coreml.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/coreml/compressed_form.h"
+#include "formats/coreml/rewrite.h"
+#include "formats/coreml/versions.h"
+
+namespace snugfit::coreml {
+namespace {
+
+class PackageWriter final : public Writer {
+ public:
+  PackageWriter(std::shared_ptr<const Package> package, const Options& options)
+      : package_(std::move(package)) {
+    if (options.target.empty()) return;
+    target_ = parse_target(options.target);
+    if (*target_ < package_->version)
+      fail("needs {} already, so it cannot be made to run on {}", package_->minimum_os,
+           minimum_os(*target_));
+  }
+
+  void require_storable(const Scheme& scheme) const override {
+    const int needed = least_version(scheme);
+    if (target_ && needed > *target_)
+      fail(
+          "{} needs {}, but the target is {}; from iOS 16 on there are int8, lut1, lut2, lut4, "
+          "lut6, lut8 and ternary",
+          scheme, minimum_os(needed), minimum_os(*target_));
+  }
+
+  Encoding encoding_for(const Constant& weight, const Scheme& scheme,
+                        const Magnitudes& /*magnitudes*/) const override {
+    const DType dtype = weight.values.dtype();
+    return {fit_groups(scheme, weight.weight_layout()), weight.weight_layout(), dtype, dtype};
+  }
+
+  Draft lay_out(const std::vector<Assignment>& assignments) const override {
+    int version = target_.value_or(package_->version);
+    for (size_t i = 0; i < assignments.size(); ++i) {
+      const Assignment& assignment = assignments[i];
+      if (assignment.action == Action::Encode)
+        version = std::max(version, least_version(assignment.encoding.scheme));
+      if (assignment.action == Action::Cast &&
+          assignment.values.dtype() != package_->constants[i].values.dtype())
+        version = std::max(version, kIos16);
+    }
+    return rewrite_package(*package_, assignments, version);
+  }
+
+ private:
+  std::shared_ptr<const Package> package_;
+  std::optional<int> target_;
+};
+
+std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+  return read_package(path);
+}
+
+std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
+  return std::make_unique<PackageWriter>(std::static_pointer_cast<const Package>(std::move(model)),
+                                         options);
+}
+
+}  // namespace
+
+Format format() { return {"mlpackage", {".mlpackage"}, nullptr, read, writer, true}; }
+
+}  // namespace snugfit::coreml

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+
+#include "formats/coreml/mil.h"
+#include "model/model.h"
+
+namespace snugfit::coreml {
+
+/// A Model message on an arena of its own, which makes it quick to copy and to drop.
+class Spec {
+ public:
+  Spec() : model_(google::protobuf::Arena::Create<pb::Model>(arena_.get())) {}
+
+  pb::Model* operator->() const { return model_; }
+  pb::Model& operator*() const { return *model_; }
+
+ private:
+  std::shared_ptr<google::protobuf::Arena> arena_ = std::make_shared<google::protobuf::Arena>();
+  pb::Model* model_;
+};
+
+/// An ML Program with its tensors, and the other files of its package.
+class Package final : public Model {
+ public:
+  Spec spec;
+  Blobs blobs;
+  int version = 0;
+
+  /// Empty for a package that was not read from disk.
+  std::string manifest;
+  fs::path spec_path = "Data/com.apple.CoreML/model.mlmodel";
+  std::vector<NamedTensor> other_files;
+
+  /// For each constant, the ops that yield it, as places in `ProgramIndex::operations`.
+  std::vector<std::vector<size_t>> constant_ops;
+};
+
+std::shared_ptr<Package> read_package(const fs::path& path);
+
+/// Fills in what `Model` tells of a package, from its program.
+void describe_package(Package& package);
+
+/// The package's own manifest, with an item for the weights if it needs one; or a new one.
+std::string manifest_for(const Package& package, bool has_weights);
+
+}  // namespace snugfit::coreml

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/tensor.h"
+
+namespace snugfit::numpy {
+
+constexpr size_t kLongestNpyHeader = 4352;
+
+bool is_npy(ByteSpan content);
+/// `start` is the beginning of `content`, and holds its header. The result is lazy.
+Tensor read_npy(std::string_view start, const Tensor& content);
+/// What comes before the values.
+std::string npy_header(DType dtype, const Shape& shape);
+
+}  // namespace snugfit::numpy

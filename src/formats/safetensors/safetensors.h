@@ -1,0 +1,9 @@
+#pragma once
+
+#include "model/format.h"
+
+namespace snugfit::safetensors {
+
+Format format();
+
+}  // namespace snugfit::safetensors

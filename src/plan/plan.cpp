@@ -1,0 +1,193 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "codec/trits.h"
+
+namespace snugfit {
+namespace {
+
+constexpr Scheme kFloat32{Method::Float, 32};
+constexpr Scheme kFloat16{Method::Float, 16};
+constexpr Scheme kInt8{Method::Affine, 8, Grouping::Channel};
+
+/// The scheme that was asked for one constant.
+struct Wish {
+  Scheme scheme = kFloat32;
+  const Rule* rule = nullptr;
+  std::string note;
+
+  bool overrides_protection() const { return rule != nullptr && !rule->is_catch_all(); }
+};
+
+class Planner {
+ public:
+  Planner(const Model& model, const Writer& writer, const PlanRequest& request, Surveys& surveys)
+      : model_(model),
+        writer_(writer),
+        request_(request),
+        surveys_(surveys),
+        matched_(request.rules.rules.size()) {
+    const std::optional<Scheme> native = writer.native_scheme();
+    scheme_ = request.rules.scheme.value_or(native.value_or(request.compress ? kInt8 : kFloat32));
+    must_be_lossless_ = native && !request.rules.scheme;
+    writer.require_storable(scheme_);
+    bool encodes = scheme_.method != Method::Float;
+    for (const Rule& rule : request.rules.rules) {
+      in_context(rule.origin, [&] { writer.require_storable(rule.scheme); });
+      encodes = encodes || rule.scheme.method != Method::Float;
+    }
+    plain_type_ = request.precision ? request.precision : writer.plain_float_type(encodes);
+  }
+
+  Plan run() {
+    Plan plan{std::vector<Decision>(model_.constants.size())};
+    std::vector<int64_t> sizes;
+    for (const Constant& constant : model_.constants) sizes.push_back(constant.values.count());
+    for_each_tensor(sizes, [&](size_t i) {
+      in_context(fmt::format("tensor \"{}\"", model_.constants[i].name),
+                 [&] { plan.decisions[i] = decide(i); });
+    });
+    plan.rule_matched.assign(matched_.begin(), matched_.end());
+    return plan;
+  }
+
+ private:
+  bool can_apply(const Scheme& scheme, const Constant& constant, bool by_name) const {
+    if (constant.is_weight() || (by_name && constant.layout)) return true;
+    return scheme.method == Method::Float && is_float(constant.values.dtype()) &&
+           (writer_.is_checkpoint() || scheme == kFloat32);
+  }
+
+  /// Of the wishes for a constant's several names, the widest.
+  Wish wish_for(const Constant& constant) {
+    std::vector<Wish> wishes;
+    const auto add = [&](const std::string& name) {
+      Wish wish{can_apply(scheme_, constant, false) ? scheme_ : kFloat32};
+      for (size_t i = 0; i < matched_.size(); ++i) {
+        const Rule& rule = request_.rules.rules[i];
+        if (!rule.matches(name, request_.model_names) ||
+            !can_apply(rule.scheme, constant, rule.names(name)))
+          continue;
+        matched_[i] = true;
+        wish = {rule.scheme, &rule};
+      }
+      wishes.push_back(wish);
+    };
+    add(constant.name);
+    std::ranges::for_each(constant.aliases, add);
+    Wish widest = std::ranges::max(wishes, {},
+                                   [](const Wish& wish) { return wish.scheme.information_bits(); });
+    if (std::ranges::count(wishes, widest.scheme, &Wish::scheme) != std::ssize(wishes))
+      widest.note =
+          fmt::format("its names were given different schemes; {} is the widest", widest.scheme);
+    return widest;
+  }
+
+  Decision decide(size_t index) {
+    const Constant& constant = model_.constants[index];
+    if (!is_float(constant.values.dtype())) return {};
+    const Wish wish = wish_for(constant);
+    Decision decision =
+        wish.scheme.method == Method::Float ? as_floats(index, wish, {}) : encoded(index, wish);
+    if (decision.note.empty()) decision.note = wish.note;
+    if (decision.note.empty() && request_.compress && !decision.compresses)
+      decision.note = constant.why_not_weight;
+    return decision;
+  }
+
+  Decision encoded(size_t index, const Wish& wish) {
+    const Constant& constant = model_.constants[index];
+    if (constant.compression && writer_.can_keep(constant) &&
+        constant.information_bits() <= wish.scheme.information_bits())
+      return {.note = "compressed already, and no wider than was asked for"};
+    if (std::string obstacle = writer_.obstacle(constant, wish.scheme); !obstacle.empty())
+      return as_floats(index, {}, std::move(obstacle));
+    const Survey& survey = surveys_[index];
+    if (!survey.finite || (!survey.exact_kind.empty() && !wish.overrides_protection()))
+      return as_floats(index, {}, exactness(survey));
+
+    Decision decision{Action::Encode,
+                      writer_.encoding_for(constant, wish.scheme, survey.magnitudes)};
+    decision.compresses = true;
+    const Encoding& encoding = decision.encoding;
+    if (must_be_lossless_ && wish.rule == nullptr &&
+        !ternary_magnitude(Matrix(constant.values, encoding.layout)))
+      fail(
+          "is not ternary, and ternarizing ruins a model that was not trained for it; "
+          "pass --scheme ternary to do so all the same");
+    if (!survey.exact_kind.empty())
+      decision.warning = fmt::format("\"{}\" looks like {}, and is compressed only because of {}",
+                                     constant.name, survey.exact_kind, wish.rule->origin);
+    if (encoding.scheme != wish.scheme) {
+      const bool blocks = wish.scheme.grouping != Grouping::Channels;
+      decision.note = fmt::format("{} does not fit its {} {}", wish.scheme,
+                                  blocks ? encoding.layout.inputs() : encoding.layout.rows(),
+                                  blocks ? "inputs" : "channels");
+      if (wish.rule != nullptr && wish.rule->exact_groups)
+        fail("{}, which {} asks for; try {}", decision.note, wish.rule->origin, encoding.scheme);
+    }
+    return decision;
+  }
+
+  static std::string exactness(const Survey& survey) {
+    if (!survey.finite) return "holds NaN or infinity, so it stays exact";
+    return survey.exact_kind.empty() ? "" : fmt::format("{}, so it stays exact", survey.exact_kind);
+  }
+
+  /// Plain values, narrowed if that is asked for and safe.
+  Decision as_floats(size_t index, const Wish& wish, std::string note) {
+    const Constant& constant = model_.constants[index];
+    const DType own = constant.values.dtype();
+    const bool pinned =
+        wish.rule != nullptr && wish.scheme == kFloat32 && !writer_.has_one_float_type();
+    DType dtype = wish.scheme == kFloat16 ? DType::Float16
+                  : pinned                ? own
+                                          : plain_type_.value_or(own);
+    const bool decodes = writer_.is_checkpoint() && !request_.compress;
+    if (constant.compression && !decodes && writer_.can_keep(constant) &&
+        constant.information_bits() <= bits_of(dtype))
+      return {.note = wish.scheme == kFloat16 ? "compressed already" : std::move(note)};
+
+    if (dtype == DType::Float16 && own != dtype) {
+      const Survey& survey = surveys_[index];
+      std::string reason = wish.overrides_protection() && survey.finite ? "" : exactness(survey);
+      if (reason.empty() && survey.magnitudes.peak > largest_finite(dtype))
+        reason = fmt::format("holds values beyond float16's range, so it stays {}", own);
+      if (!writer_.has_one_float_type()) {
+        if (!reason.empty()) dtype = own;
+        if (!reason.empty()) note = std::move(reason);
+      } else if (!reason.empty()) {
+        note = fmt::format("{}, so it is not compressed",
+                           survey.finite ? survey.exact_kind : "holds NaN or infinity");
+      }
+    }
+    dtype = writer_.storable_float(dtype);
+    if (dtype == own && !constant.compression) return {.note = std::move(note)};
+    return {.action = Action::Cast,
+            .dtype = dtype,
+            .note = std::move(note),
+            .compresses = wish.scheme == kFloat16 && bits_of(dtype) < constant.information_bits()};
+  }
+
+  const Model& model_;
+  const Writer& writer_;
+  const PlanRequest& request_;
+  Surveys& surveys_;
+  std::vector<std::atomic<bool>> matched_;
+  Scheme scheme_;
+  bool must_be_lossless_;
+  std::optional<DType> plain_type_;
+};
+
+}  // namespace
+
+Plan make_plan(const Model& model, const Writer& writer, const PlanRequest& request,
+               Surveys& surveys) {
+  return Planner(model, writer, request, surveys).run();
+}
+
+}  // namespace snugfit

@@ -1,0 +1,97 @@
+#include "plan/rules.h"
+
+#include <algorithm>
+
+#define TOML_HEADER_ONLY 1
+#define TOML_ENABLE_FORMATTERS 0
+#include <toml++/toml.h>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "base/text.h"
+
+namespace snugfit {
+namespace {
+
+constexpr int64_t kRecipeVersion = 1;
+
+Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin) {
+  return in_context(origin, [&] {
+    return Rule{std::string(pattern), parse_scheme(scheme), names_group_size(scheme), origin};
+  });
+}
+
+void require_keys(const toml::table& table, std::initializer_list<std::string_view> known) {
+  for (const auto& [key, value] : table)
+    if (std::ranges::count(known, key.str()) == 0)
+      fail("line {}: unknown key \"{}\"; the keys here are {}", key.source().begin.line, key.str(),
+           fmt::join(known, ", "));
+}
+
+std::string text_field(const toml::table& table, std::string_view key) {
+  const std::optional<std::string> text = table[key].value<std::string>();
+  if (!text)
+    fail("line {}: \"{}\" must be given, as a quoted string", table.source().begin.line, key);
+  return *text;
+}
+
+Rules parse_recipe(const fs::path& path) {
+  const MappedFile file(path);
+  toml::table recipe;
+  try {
+    recipe = toml::parse(text_of(file.span()));
+  } catch (const toml::parse_error& error) {
+    fail("line {}: {}", error.source().begin.line, error.description());
+  }
+  if (recipe.contains("version") && recipe["version"].value<int64_t>() != kRecipeVersion)
+    fail("is not a recipe of version {}, which is what this release reads", kRecipeVersion);
+  require_keys(recipe, {"version", "scheme", "rule"});
+  Rules rules;
+  if (recipe.contains("scheme")) rules.scheme = parse_scheme(text_field(recipe, "scheme"));
+  if (recipe.contains("rule")) {
+    if (!recipe["rule"].is_array_of_tables())
+      fail("write each rule as a [[rule]] table with match and scheme");
+    for (const toml::node& node : *recipe["rule"].as_array()) {
+      const toml::table& rule = *node.as_table();
+      require_keys(rule, {"match", "scheme"});
+      const std::string pattern = text_field(rule, "match");
+      rules.rules.push_back(make_rule(pattern, text_field(rule, "scheme"),
+                                      fmt::format("the rule \"{}\" in line {} of {}", pattern,
+                                                  rule.source().begin.line, path.string())));
+    }
+  }
+  if (!rules.scheme && rules.rules.empty()) fail("has no scheme and no rule");
+  return rules;
+}
+
+}  // namespace
+
+bool Rule::matches(const std::string& tensor, const std::vector<std::string>& model_names) const {
+  if (matches_glob(pattern, tensor)) return true;
+  const size_t slash = pattern.find('/');
+  return slash != std::string::npos && matches_glob(pattern.substr(slash + 1), tensor) &&
+         std::ranges::any_of(model_names, [&](const std::string& name) {
+           return matches_glob(pattern.substr(0, slash), name);
+         });
+}
+
+bool Rule::names(const std::string& tensor) const {
+  return pattern == tensor || pattern.ends_with("/" + tensor);
+}
+
+Rules rules_from(const Options& options) {
+  Rules rules;
+  if (!options.recipe.empty())
+    rules = in_context(options.recipe, [&] { return parse_recipe(options.recipe); });
+  if (!options.scheme.empty()) rules.scheme = parse_scheme(options.scheme);
+  for (const std::string_view text : options.set) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string_view::npos)
+      fail("--set {}: write it as GLOB=SCHEME, such as 'decoder.*=int8'", text);
+    rules.rules.push_back(make_rule(trimmed(text.substr(0, equals)), text.substr(equals + 1),
+                                    fmt::format("--set {}", text)));
+  }
+  return rules;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,125 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/command.h"
+#include "base/json.h"
+#include "model/int8_pairs.h"
+#include "python/bindings.h"
+
+namespace snugfit {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, recipe, drop,
+                                                precision, format, name, target, max_size, config,
+                                                extra, dry_run, in_place, key, threads)
+
+}  // namespace snugfit
+
+namespace snugfit::python {
+namespace {
+
+using Progress = decltype(Monitor::progress);
+using Arrays = std::vector<std::pair<std::string, ArrayView>>;
+/// A result as JSON, and as the command line would print it.
+using Reply = std::pair<std::string, std::string>;
+
+Options parse_options(const std::string& json) {
+  return reading_json("an option", [&] { return parse_json(json).get<Options>(); });
+}
+
+template <typename Command>
+Reply reply(const std::string& options_json, const Progress& progress, const Command& command) {
+  const Monitor monitor{progress, signal_poller()};
+  const nb::gil_scoped_release no_gil;
+  const auto result = command(parse_options(options_json), monitor);
+  return {to_json(result), to_text(result)};
+}
+
+Sources sources_of(const Arrays& arrays) {
+  std::map<ArrayView, Tensor> borrowed;  // so that tied arrays have one source
+  std::vector<NamedTensor> tensors;
+  for (const auto& [name, view] : arrays) {
+    const auto [known, is_new] = borrowed.try_emplace(view);
+    if (is_new || known->second.count() == 0)
+      known->second =
+          in_context(fmt::format("tensor \"{}\"", name), [&view = view] { return borrow(view); });
+    tensors.push_back({name, known->second});
+  }
+  auto model = std::make_shared<Model>();
+  model->format = "arrays";
+  add_tensors_and_int8_pairs(tensors, *model);
+  return {.models = {{model, "model"}}};
+}
+
+/// Each array with all its names, and then the warnings.
+auto load(const fs::path& path, const std::string& options_json) {
+  ModelPtr model;
+  std::vector<Tensor> tensors;
+  {
+    const Monitor monitor{{}, signal_poller()};
+    const nb::gil_scoped_release no_gil;
+    const Options options = parse_options(options_json);
+    run_command(options, monitor, [&] {
+      model = open_model(path, options);
+      tensors.resize(model->constants.size());
+      parallel_for(std::ssize(tensors), [&](int64_t i) {
+        const Tensor& values = model->constants[i].values;
+        const bool sub_byte = bits_of(values.dtype()) < 8 && is_integer(values.dtype());
+        tensors[i] = materialized(sub_byte ? cast(values, DType::Int8) : values);
+      });
+    });
+  }
+  std::vector<std::pair<std::vector<std::string>, ArrayData>> arrays;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    std::vector<std::string> names = model->constants[i].aliases;
+    names.insert(names.begin(), model->constants[i].name);
+    arrays.emplace_back(std::move(names), array_data(tensors[i]));
+  }
+  return std::pair{std::move(arrays), model->warnings};
+}
+
+}  // namespace
+
+void bind_commands(nb::module_& module) {
+  const auto progress = nb::arg().none();
+  const nb::arg any;
+  module.def("load", load);
+  module.def("inspect", [](const fs::path& model, const std::string& options) {
+    return reply(options, {}, [&](const Options& o, const Monitor&) { return inspect(model, o); });
+  });
+  module.def(
+      "write",
+      [](const fs::path& model, const fs::path& output, bool compressing,
+         const std::string& options, const Progress& report) {
+        return reply(options, report, [&](const Options& o, const Monitor& m) {
+          return (compressing ? compress : convert)(model, output, o, m);
+        });
+      },
+      any, any, any, any, progress);
+  module.def(
+      "write_arrays",
+      [](const Arrays& arrays, const fs::path& output, bool compressing, const std::string& options,
+         const Progress& report) {
+        return reply(options, report, [&](const Options& o, const Monitor& m) {
+          return run_command(
+              o, m, [&] { return write_models(sources_of(arrays), output, compressing, o, m); });
+        });
+      },
+      any, any, any, any, progress);
+  module.def(
+      "sweep",
+      [](const std::vector<fs::path>& models, const fs::path& output, const std::string& options,
+         const Progress& report) {
+        return reply(options, report, [&](const Options& o, const Monitor& m) {
+          return sweep(models, output, o, m);
+        });
+      },
+      any, any, any, progress);
+}
+
+}  // namespace snugfit::python

@@ -1,0 +1,55 @@
+#include <cmath>
+
+#include "base/json.h"
+#include "report/sweep_summary.h"
+#include "snugfit/snugfit.h"
+
+namespace snugfit {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Port, name, dtype, shape, function)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TensorInfo, name, shape, encoding, bytes,
+                                                  bits_per_weight, is_weight, aliases)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ModelInfo, path, format, bytes, minimum_os,
+                                                  parameters, inputs, outputs, states, tensors,
+                                                  warnings)
+NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TensorResult, TensorInfo, encoding_before,
+                                                          bytes_before, changed, error, note)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WriteResult, input, output, format, dry_run,
+                                                  bytes_before, bytes_after, bits_per_weight,
+                                                  minimum_os_before, minimum_os, weight_error,
+                                                  worst_tensor, worst_error, tensors, models,
+                                                  side_files, warnings)
+NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Variant, WriteResult, name, scheme)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SweepResult, output, summary, components,
+                                                  variants)
+
+std::string to_json(const ModelInfo& info) { return json_text(info); }
+std::string to_json(const WriteResult& result) { return json_text(result); }
+std::string to_json(const SweepResult& result) { return json_text(result); }
+
+std::string sweep_summary(const SweepResult& result) {
+  const auto two_places = [](double value) { return std::round(value * 100) / 100; };
+  Json summary;
+  for (const Variant& variant : result.variants) {
+    for (size_t i = 0; i < variant.models.size(); ++i) {
+      const WriteResult& model = variant.models[i];
+      const auto before = static_cast<double>(model.bytes_before);
+      const auto after = static_cast<double>(model.bytes_after);
+      summary[variant.name][result.components[i]] = {
+          {"size_mb", two_places(after / 0x1p20)},
+          {"baseline_mb", two_places(before / 0x1p20)},
+          {"compression_ratio", two_places(before / after)},
+          {"scheme", variant.scheme},
+          {"bytes", model.bytes_after},
+          {"bits_per_weight", model.bits_per_weight},
+          {"weight_error", model.weight_error},
+          {"worst_tensor", model.worst_tensor},
+          {"worst_error", model.worst_error},
+          {"minimum_os", model.minimum_os},
+      };
+    }
+  }
+  return json_text(summary, 2) + "\n";
+}
+
+}  // namespace snugfit

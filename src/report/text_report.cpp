@@ -1,0 +1,153 @@
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "base/error.h"
+#include "base/shape.h"
+#include "base/text.h"
+#include "report/table.h"
+#include "snugfit/snugfit.h"
+
+namespace snugfit {
+namespace {
+
+std::string error_text(std::optional<double> error) {
+  return error ? fmt::format("{:.3g}%", 100 * *error) : "-";
+}
+
+std::string ratio_text(const WriteResult& result) {
+  return fmt::format("{:.2f}x", static_cast<double>(result.bytes_before) /
+                                    static_cast<double>(std::max<int64_t>(1, result.bytes_after)));
+}
+
+std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
+  if (ports.empty()) return {};
+  Table table("lll", {});
+  for (const Port& port : ports)
+    table.add({port.function.empty() ? port.name : port.function + ": " + port.name, port.dtype,
+               fmt::format("[{}]", fmt::join(port.shape, ", "))});
+  return fmt::format("\n{}\n{}", title, table.text());
+}
+
+template <typename Tensors>
+std::string encodings_text(const Tensors& tensors) {
+  struct Total {
+    int64_t tensors = 0, values = 0, bytes = 0;
+  };
+  std::map<std::string, Total> totals;
+  for (const TensorInfo& tensor : tensors) {
+    Total& total = totals[tensor.encoding];
+    total = {total.tensors + 1, total.values + element_count(tensor.shape),
+             total.bytes + tensor.bytes};
+  }
+  std::vector<std::pair<std::string, Total>> rows(totals.begin(), totals.end());
+  std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.bytes; });
+  Table table("lrrrr", {"encoding", "tensors", "values", "size", "bits"});
+  for (const auto& [encoding, total] : rows)
+    table.add({encoding, fmt::to_string(total.tensors), fmt::to_string(total.values),
+               size_text(total.bytes),
+               fmt::format("{:.2f}", 8.0 * static_cast<double>(total.bytes) /
+                                         static_cast<double>(std::max<int64_t>(1, total.values)))});
+  return table.text();
+}
+
+/// One line for each reason, with the tensors that it applies to.
+std::string notes_text(const std::vector<TensorResult>& tensors) {
+  std::map<std::string, std::vector<std::string>> names;
+  for (const TensorResult& tensor : tensors)
+    if (!tensor.note.empty())
+      names[fmt::format("{} {} ({})", tensor.changed ? "stored as" : "left as", tensor.encoding,
+                        tensor.note)]
+          .push_back(tensor.name);
+  std::string text;
+  constexpr size_t kShown = 3;
+  for (const auto& [reason, list] : names) {
+    text += fmt::format("  {}: {}", reason,
+                        fmt::join(std::span(list).first(std::min(kShown, list.size())), ", "));
+    text += list.size() > kShown ? fmt::format(" and {} more\n", list.size() - kShown) : "\n";
+  }
+  return text;
+}
+
+std::string model_text(const WriteResult& result) {
+  std::string text = fmt::format("{} -> {}{}\n", result.input, result.output,
+                                 result.dry_run ? " (dry run: nothing was written)" : "");
+  Table table("ll", {});
+  table.add(
+      {"size", fmt::format("{} -> {} ({}; {} bytes)", size_text(result.bytes_before),
+                           size_text(result.bytes_after), ratio_text(result), result.bytes_after)});
+  table.add({"bits per weight", fmt::format("{:.2f}", result.bits_per_weight)});
+  if (result.weight_error)
+    table.add({"weight error", fmt::format("{}; worst {} in {}", error_text(result.weight_error),
+                                           error_text(result.worst_error), result.worst_tensor)});
+  if (!result.minimum_os.empty()) {
+    const bool raised =
+        !result.minimum_os_before.empty() && result.minimum_os_before != result.minimum_os;
+    table.add(
+        {"needs", result.minimum_os + (raised ? ", raised from " + result.minimum_os_before : "")});
+  }
+  if (!result.dry_run) table.add({"outputs", "not compared with the source's"});
+  return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors);
+}
+
+}  // namespace
+
+std::string to_text(const ModelInfo& info) {
+  std::string text = fmt::format("{}: {}, {} ({} bytes), {} values", info.path, info.format,
+                                 size_text(info.bytes), info.bytes, info.parameters);
+  if (!info.minimum_os.empty()) text += ", needs " + info.minimum_os;
+  text += "\n" + ports_text("inputs", info.inputs) + ports_text("outputs", info.outputs) +
+          ports_text("states", info.states);
+  Table table("lllrr", {"name", "shape", "encoding", "size", "bits"});
+  for (const TensorInfo& tensor : info.tensors) {
+    table.add({tensor.name, shape_text(tensor.shape), tensor.encoding, size_text(tensor.bytes),
+               fmt::format("{:.2f}", tensor.bits_per_weight)});
+    for (const std::string& alias : tensor.aliases) table.add({"= " + alias});
+  }
+  return printable(text + "\ntensors\n" + table.text() + "\n" + encodings_text(info.tensors));
+}
+
+std::string to_text(const WriteResult& result) {
+  if (result.models.empty()) return printable(model_text(result));
+  std::string text;
+  for (const WriteResult& model : result.models) text += model_text(model) + "\n";
+  text += fmt::format(
+      "{}: {}, {} -> {} ({})", result.output, count_text(std::ssize(result.models), "model"),
+      size_text(result.bytes_before), size_text(result.bytes_after), ratio_text(result));
+  if (!result.side_files.empty())
+    text += fmt::format(", with {}", fmt::join(result.side_files, ", "));
+  return printable(text + "\n");
+}
+
+std::string to_text(const SweepResult& result) {
+  Table table("llrrrrrl", {"variant", "component", "size", "ratio", "bits", "weight error",
+                           "worst tensor", "needs"});
+  std::vector<TensorResult> noted;
+  for (size_t i = 0; i < result.components.size(); ++i) {
+    const WriteResult& model = result.variants.front().models[i];
+    table.add({i == 0 ? "source" : "", result.components[i], size_text(model.bytes_before), "", "",
+               "", "", model.minimum_os_before});
+  }
+  for (const Variant& variant : result.variants) {
+    for (size_t i = 0; i < variant.models.size(); ++i) {
+      const WriteResult& model = variant.models[i];
+      table.add({i == 0 ? variant.name : "", result.components[i], size_text(model.bytes_after),
+                 ratio_text(model), fmt::format("{:.2f}", model.bits_per_weight),
+                 error_text(model.weight_error), error_text(model.worst_error), model.minimum_os});
+      for (const TensorResult& tensor : model.tensors) {
+        const auto same = [&](const TensorResult& t) {
+          return t.name == tensor.name && t.note == tensor.note;
+        };
+        if (!tensor.note.empty() && std::ranges::none_of(noted, same)) noted.push_back(tensor);
+      }
+    }
+  }
+  const std::string notes = notes_text(noted);
+  return printable(table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" +
+                   (result.summary.empty()
+                        ? "Dry run: nothing was written.\n"
+                        : fmt::format("Outputs were not compared with the source's. Summary: {}\n",
+                                      result.summary)));
+}
+
+}  // namespace snugfit

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+find_library(rapidcheck_library rapidcheck REQUIRED)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(snugfit_tests ${test_sources})
+target_compile_options(snugfit_tests PRIVATE -O1)
+target_link_libraries(snugfit_tests PRIVATE snugfit snugfit_internal hwy::hwy GTest::gtest_main ${rapidcheck_library})
