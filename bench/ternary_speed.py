@@ -3,8 +3,9 @@
 from pathlib import Path
 
 import numpy as np
-import snugfit
 import torch
+
+import snugfit
 from support import boopit_reference as reference
 
 from .measure import median_seconds, table

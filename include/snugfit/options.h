@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -26,11 +27,23 @@ struct Options {
   std::string max_size;
   std::string config;
   std::string extra;
+  std::string biz_code;
+  bool standard_ops = false;
+  bool no_simplify = false;
   bool dry_run = false;
   bool in_place = false;
 
   // How to read the model
   std::string key;
+  std::string mlp;
+  std::vector<std::string> shape;  ///< "NAME=1x128x3001"
+
+  // How to check it
+  std::string inputs;
+  std::string truth;
+  std::vector<std::string> carry;  ///< "OUTPUT_PREFIX=INPUT_PREFIX"
+  std::optional<double> max_error;
+  bool exhaustive = false;
 
   int threads = 0;  ///< 0 for every core
 };

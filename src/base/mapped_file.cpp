@@ -31,8 +31,8 @@ struct MappedFile::Mapping {
   }
 
   void release(ByteSpan part) const {
-    // A fault maps the neighbouring pages too, so release generously. They are never dirty.
-    constexpr size_t kMargin = size_t{64} << 10;
+    // A fault may map a whole huge page, so release as much. No page is ever dirty.
+    constexpr size_t kMargin = size_t{2} << 20;
     const size_t offset = part.data() - start;
     const size_t first = offset / kMargin * kMargin;
     const size_t last = std::min<size_t>(size, round_up(offset + part.size(), kMargin));

@@ -93,14 +93,10 @@ void parallel_ranges(int64_t count, int64_t grain,
 
 void for_each_tensor(const std::vector<int64_t>& element_counts,
                      const std::function<void(size_t)>& body) {
-  int64_t total = 0;
-  for (const int64_t count : element_counts) total += count;
-  constexpr int64_t kElementsInFlight = int64_t{32} << 20;
-  const int64_t large =
-      std::max(2 * kElementsPerTask, std::min(total / 8, kElementsInFlight) / thread_count());
+  constexpr int64_t kLarge = 12 * kElementsPerTask;
   std::vector<size_t> small;
   for (size_t i = 0; i < element_counts.size(); ++i) {
-    if (element_counts[i] < large) {
+    if (element_counts[i] < kLarge) {
       small.push_back(i);
     } else {
       throw_if_interrupted();

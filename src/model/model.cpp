@@ -27,6 +27,13 @@ std::string Constant::encoding_label() const {
   return compression ? compression->label : std::string(name_of(values.dtype()));
 }
 
+Graph Model::lift() const {
+  if (has_graph()) fail("a {} cannot be converted to another graph format", format);
+  fail(
+      "holds weights and no graph; if they are a stack of linear layers, name its activation with "
+      "--mlp");
+}
+
 int64_t Model::size_bytes() const {
   int64_t total = 0;
   for (const fs::path& file : files) total += size_on_disk(file);

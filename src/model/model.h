@@ -9,6 +9,7 @@
 #include "base/paths.h"
 #include "base/tensor.h"
 #include "codec/matrix.h"
+#include "graph/graph.h"
 #include "snugfit/results.h"
 
 namespace snugfit {
@@ -82,6 +83,14 @@ class Model {
   std::map<std::string, std::string> metadata;
 
   int64_t size_bytes() const;
+
+  /// Whether it computes something, unlike a checkpoint.
+  virtual bool has_graph() const { return false; }
+  /// What it computes, with its constants under their own names and compressed weights decoded.
+  /// Throws, naming every op that stands in the way, if that cannot be said as a Graph.
+  virtual Graph lift() const;
+  /// The graph to run, if that differs: ONNX Runtime has ops of its own for compressed weights.
+  virtual Graph runnable() const { return lift(); }
 };
 
 using ModelPtr = std::shared_ptr<const Model>;

@@ -20,7 +20,8 @@ TEST(Floats, EveryFiniteHalfSurvivesWideningAndNarrowing) {
     std::vector<uint16_t> back(halves.size());
     widen(dtype, bytes_of(halves).data(), wide);
     narrow(wide, dtype, reinterpret_cast<uint8_t*>(back.data()));
-    for (size_t i = 0; i < halves.size(); ++i) ASSERT_TRUE(std::isnan(wide[i]) || back[i] == halves[i]) << i;
+    for (size_t i = 0; i < halves.size(); ++i)
+      ASSERT_TRUE(std::isnan(wide[i]) || back[i] == halves[i]) << i;
   }
   EXPECT_EQ(rounded_to(DType::Float16, 2049), 2048);  // ties go to even
   EXPECT_EQ(rounded_to(DType::Float16, 2051), 2052);
@@ -28,7 +29,9 @@ TEST(Floats, EveryFiniteHalfSurvivesWideningAndNarrowing) {
 
 TEST(Cast, RefusesToMakeAnInfinityOrWrapAnInteger) {
   EXPECT_THROW(float_tensor(DType::Float16, {1}, {1e5F}).bytes(), Error);
-  EXPECT_THROW(cast(Tensor::of<int64_t>(DType::Int64, {1}, {int64_t{1} << 31}), DType::Int32).bytes(), Error);
+  EXPECT_THROW(
+      cast(Tensor::of<int64_t>(DType::Int64, {1}, {int64_t{1} << 31}), DType::Int32).bytes(),
+      Error);
   EXPECT_TRUE(std::isinf(to_floats(float_tensor(DType::Float16, {1}, {INFINITY}))[0]));
   EXPECT_EQ(to_integers(Tensor::of<uint8_t>(DType::Int4, {2}, {0x78})), (Shape{-8, 7}));
 }
@@ -37,7 +40,8 @@ TEST(Strided, PermutesAsIndexingDoes) {
   check_property([] {
     const Shape shape{*rc::gen::inRange(1, 4), *rc::gen::inRange(1, 80), *rc::gen::inRange(1, 40)};
     std::vector<int> order{0, 1, 2};
-    for (int turns = *rc::gen::inRange(0, 6); turns > 0; --turns) std::ranges::next_permutation(order);
+    for (int turns = *rc::gen::inRange(0, 6); turns > 0; --turns)
+      std::ranges::next_permutation(order);
     Shape values(element_count(shape));
     std::iota(values.begin(), values.end(), 0);
     const DType dtype = *rc::gen::element(DType::Int16, DType::Int32, DType::Int64);
@@ -46,7 +50,8 @@ TEST(Strided, PermutesAsIndexingDoes) {
     Shape expected;
     for (int64_t i = 0; i < shape[order[0]]; ++i)
       for (int64_t j = 0; j < shape[order[1]]; ++j)
-        for (int64_t k = 0; k < shape[order[2]]; ++k) expected.push_back(i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]]);
+        for (int64_t k = 0; k < shape[order[2]]; ++k)
+          expected.push_back(i * strides[order[0]] + j * strides[order[1]] + k * strides[order[2]]);
     RC_ASSERT(to_integers(result) == expected);
   });
 }
@@ -63,7 +68,8 @@ TEST(Sizes, AreReadAsPeopleTypeThem) {
   EXPECT_EQ(parse_size(" 7MiB "), 7 << 20);
   EXPECT_EQ(parse_size("0.29GB"), 290'000'000);
   EXPECT_EQ(parse_size("4096"), 4096);
-  for (const char* text : {"", "MB", "60M", "1,5MB", "-1", "nan", "1e30"}) EXPECT_THROW(parse_size(text), Error) << text;
+  for (const char* text : {"", "MB", "60M", "1,5MB", "-1", "nan", "1e30"})
+    EXPECT_THROW(parse_size(text), Error) << text;
 }
 
 TEST(Parallel, NestsAndThrowsTheFirstFailure) {

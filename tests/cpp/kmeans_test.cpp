@@ -11,12 +11,15 @@ namespace {
 
 /// The textbook dynamic programme, with no bounds on its search.
 double least_error(const Distribution& values, size_t clusters) {
-  const auto cost = [&](size_t begin, size_t end) { return values.error(begin, end, values.mean(begin, end)); };
+  const auto cost = [&](size_t begin, size_t end) {
+    return values.error(begin, end, values.mean(begin, end));
+  };
   std::vector<double> best(values.size() + 1);
   for (size_t end = 1; end <= values.size(); ++end) best[end] = cost(0, end);
   for (size_t cluster = 1; cluster < clusters; ++cluster)
     for (size_t end = values.size(); end > 1; --end)
-      for (size_t start = 1; start < end; ++start) best[end] = std::min(best[end], best[start] + cost(start, end));
+      for (size_t start = 1; start < end; ++start)
+        best[end] = std::min(best[end], best[start] + cost(start, end));
   return best.back();
 }
 
@@ -43,7 +46,8 @@ TEST(Kmeans, IsExactOnFewValues) {
 }
 
 TEST(Kmeans, IsWithinHalfAPercentOnMany) {
-  for (const size_t clusters : {2, 4, 16}) EXPECT_LT(error_ratio(heavy_tailed(2500, 9), clusters), 1.005) << clusters;
+  for (const size_t clusters : {2, 4, 16})
+    EXPECT_LT(error_ratio(heavy_tailed(2500, 9), clusters), 1.005) << clusters;
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ inline std::vector<float> heavy_tailed(int64_t count, uint32_t seed, float sprea
   return values;
 }
 
-inline Encoding encoding_of(const std::string& scheme, const Layout& layout, DType dtype = DType::Float32) {
+inline Encoding encoding_of(const std::string& scheme, const Layout& layout,
+                            DType dtype = DType::Float32) {
   return {fit_groups(parse_scheme(scheme), layout), layout, dtype, dtype};
 }
 

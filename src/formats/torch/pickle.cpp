@@ -173,7 +173,7 @@ class PickleMachine {
     }
     std::array<uint8_t, 8> word;
     word.fill(!bytes.empty() && bytes.back() >= 0x80 ? 0xFF : 0);
-    std::ranges::copy(bytes, word.begin());
+    for (size_t i = 0; i < word.size() && i < bytes.size(); ++i) word[i] = bytes[i];
     push(Kind::Int).integer = load_unaligned<int64_t>(word.data());
   }
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "model/model.h"
+
+namespace snugfit {
+
+/// One for each of the graph's constants, under its name. The ops that consume a constant, also
+/// through Transpose, Cast or Identity, make it a weight and fix its axes.
+std::vector<Constant> list_graph_constants(const Graph& graph);
+std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names);
+
+/// A model that is a Graph and no file's structure: one built from a checkpoint, say.
+class GraphModel : public Model {
+ public:
+  /// Fills in the constants and ports.
+  explicit GraphModel(Graph graph);
+
+  bool has_graph() const override { return true; }
+  Graph lift() const override { return graph_; }
+  const Graph& graph() const { return graph_; }
+
+ private:
+  Graph graph_;
+};
+
+}  // namespace snugfit
