@@ -25,6 +25,9 @@ find_package(libdeflate REQUIRED)
 find_package(miniz REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(Protobuf CONFIG REQUIRED)
+find_package(ONNX REQUIRED)
+# Only its header: the library is loaded when a command first needs it.
+find_path(onnxruntime_headers onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -61,7 +64,8 @@ target_include_directories(snugfit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 set_source_files_properties(src/api/inspect.cpp PROPERTIES COMPILE_DEFINITIONS SNUGFIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(snugfit PRIVATE
   $<BUILD_INTERFACE:snugfit_internal> hwy::hwy libdeflate::libdeflate_shared miniz::miniz
-  protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB)
+  ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+set_source_files_properties(src/engine/session.cpp PROPERTIES COMPILE_OPTIONS -isystem${onnxruntime_headers})
 if(NOT APPLE)
   # Calls within the library need no look-up at start, which is most of a small job's time.
   target_link_options(snugfit PRIVATE LINKER:-Bsymbolic-functions)

@@ -26,7 +26,9 @@ def peer_variants(path: Path, source: Path) -> None:
 
 
 def outputs(package: Path, samples: list[dict[str, np.ndarray]]) -> np.ndarray:
-    return np.stack([next(iter(oracle.run(package, sample).values())) for sample in samples])
+    return np.stack(
+        [next(iter(oracle.run(package, sample, round_fp16=False).values())) for sample in samples]
+    )
 
 
 def compare_weights(source: Path, theirs: Path, own: Path) -> tuple[float, float]:

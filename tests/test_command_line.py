@@ -30,7 +30,9 @@ def encodings(*options):
     return [tensor["encoding"] for tensor in result["tensors"]]
 
 
-@pytest.mark.parametrize("command", ["", "inspect", "compress", "convert", "sweep"])
+@pytest.mark.parametrize(
+    "command", ["", "inspect", "compress", "convert", "sweep", "run", "verify"]
+)
 def test_help_has_examples(command):
     assert f"Examples:\n  snugfit {command}" in run(*command.split(), "--help").stdout
 

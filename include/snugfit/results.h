@@ -39,6 +39,70 @@ struct ModelInfo {
   std::vector<std::string> warnings;
 };
 
+/// How one output, or one tensor of a checkpoint, differs from the reference's.
+struct Comparison {
+  std::string name;
+  std::string runtime;  ///< if the candidate ran in several modes
+  double error = 0;     ///< relative L2 over all samples
+  double max_difference = 0;
+  std::optional<double> snr_db;  ///< none if they are equal
+  double cosine = 1;
+  /// A decision is an integer, the largest entry along the last axis, or a lone number's sign.
+  int64_t decisions = 0;
+  int64_t changed_decisions = 0;
+  std::vector<std::string> changed_samples;  ///< the first few
+  int64_t new_non_finite = 0;
+  std::string shape_mismatch;
+  std::string first_broken_sample;  ///< with either of those
+  std::string worst_sample;
+  double worst_error = 0;
+};
+
+/// Bits are in the model's order; '?' is a NaN or an infinity.
+struct Counterexample {
+  int64_t index = 0;
+  std::string inputs;
+  std::string expected;
+  std::string actual;
+};
+
+struct VerifyResult {
+  std::string reference;
+  std::string candidate;
+  std::string kind;  ///< "outputs", "weights", "exhaustive", "truth" or "folder"
+  bool passed = false;
+  std::vector<std::string> failures;
+  std::string runtime;
+  std::string inputs;
+  bool synthetic = false;
+  int64_t cases = 0;  ///< samples, tensors or rows
+
+  std::optional<double> max_error;
+  double error = 0;  ///< the largest of `outputs`
+  std::vector<Comparison> outputs;
+  std::string first_layer;  ///< where the two part, on failure
+
+  int64_t wrong_cases = 0;
+  bool whole_domain = false;
+  std::optional<double> smallest_logit;
+  std::vector<Counterexample> counterexamples;
+
+  int64_t bytes = 0;  ///< of the candidate
+  int64_t passed_units = 0;
+  std::vector<VerifyResult> units;  ///< of a folder
+  std::vector<std::string> warnings;
+};
+
+struct RunResult {
+  std::string model;
+  std::string output;
+  std::string runtime;
+  std::string inputs;
+  int64_t samples = 0;
+  std::vector<Port> arrays;
+  std::vector<std::string> warnings;
+};
+
 struct TensorResult : TensorInfo {
   std::string encoding_before;
   int64_t bytes_before = 0;
@@ -63,6 +127,7 @@ struct WriteResult {
   double squared_signal = 0;           ///< of those tensors, to combine errors by
   std::string worst_tensor;
   std::optional<double> worst_error;
+  std::optional<VerifyResult> comparison;  ///< with the source's outputs, if there were inputs
   std::vector<TensorResult> tensors;
   std::vector<WriteResult> models;
   std::vector<std::string> side_files;

@@ -31,12 +31,25 @@ SweepResult sweep(const std::vector<std::filesystem::path>& models,
                   const std::filesystem::path& output, const Options& options = {},
                   const Monitor& monitor = {});
 
+/// Runs a model on `options.inputs`, and writes its outputs as an .npz unless `output` is empty.
+RunResult run(const std::filesystem::path& model, const std::filesystem::path& output,
+              const Options& options = {}, const Monitor& monitor = {});
+
+/// Compares a candidate with a reference, which comes first; or one model with `options.truth`.
+/// A difference is no exception: see `passed`.
+VerifyResult verify(const std::vector<std::filesystem::path>& models, const Options& options = {},
+                    const Monitor& monitor = {});
+
 /// What the command line prints for a result, and what it prints with --json.
 std::string to_text(const ModelInfo& info);
 std::string to_text(const WriteResult& result);
 std::string to_text(const SweepResult& result);
+std::string to_text(const RunResult& result);
+std::string to_text(const VerifyResult& result);
 std::string to_json(const ModelInfo& info);
 std::string to_json(const WriteResult& result);
 std::string to_json(const SweepResult& result);
+std::string to_json(const RunResult& result);
+std::string to_json(const VerifyResult& result);
 
 }  // namespace snugfit

@@ -3,22 +3,41 @@
 Each command of the `snugfit` program is a function here, with the same option names.
 """
 
+from . import _runtimes
 from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
-from ._commands import compress, convert, inspect, load, save, sweep
+from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
-from ._results import ModelInfo, Port, SweepResult, TensorInfo, TensorResult, Variant, WriteResult
+from ._results import (
+    Comparison,
+    Counterexample,
+    ModelInfo,
+    Port,
+    RunResult,
+    SweepResult,
+    TensorInfo,
+    TensorResult,
+    Variant,
+    VerifyResult,
+    WriteResult,
+)
+
+_runtimes.announce()
 
 __all__ = [
     "CheckFailed",
+    "Comparison",
+    "Counterexample",
     "Error",
     "ModelInfo",
     "Port",
     "Quantized",
+    "RunResult",
     "SweepResult",
     "TensorInfo",
     "TensorResult",
     "Variant",
+    "VerifyResult",
     "WriteResult",
     "__version__",
     "compress",
@@ -28,7 +47,9 @@ __all__ = [
     "load",
     "pack_trits",
     "quantize",
+    "run",
     "save",
     "sweep",
     "unpack_trits",
+    "verify",
 ]

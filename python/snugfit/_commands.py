@@ -5,11 +5,20 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, overload
 
 from . import _core
-from ._options import Path, Progress, ReadOptions, RuleOptions, WriteOptions, encode
-from ._results import ModelInfo, SweepResult, WriteResult, from_reply
+from ._options import (
+    Path,
+    Progress,
+    ReadOptions,
+    RuleOptions,
+    RunOptions,
+    VerifyOptions,
+    WriteOptions,
+    encode,
+)
+from ._results import ModelInfo, RunResult, SweepResult, VerifyResult, WriteResult, from_reply
 from ._views import Array, Views, to_numpy, to_torch
 
 if TYPE_CHECKING:
@@ -81,6 +90,57 @@ def sweep(
     paths = [models] if isinstance(models, str | os.PathLike) else models
     encoded = encode(RuleOptions, options, schemes=scheme)
     return from_reply(SweepResult, _core.sweep(paths, output, encoded, progress))
+
+
+@overload
+def run(
+    model: Path, inputs: Mapping[str, Array], **options: Unpack[RunOptions]
+) -> dict[str, Array]: ...
+@overload
+def run(
+    model: Path,
+    inputs: Path | None = None,
+    output: Path = "",
+    *,
+    in_place: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[RunOptions],
+) -> RunResult: ...
+def run(
+    model: Path,
+    inputs: Mapping[str, Array] | Path | None = None,
+    output: Path = "",
+    *,
+    in_place: bool = False,
+    progress: Progress | None = None,
+    **options: Unpack[RunOptions],
+) -> dict[str, Array] | RunResult:
+    """Runs a model. Given a dict of arrays, it returns one; given files, it writes an .npz."""
+    if not isinstance(inputs, Mapping):
+        encoded = encode(RunOptions, options, inputs=inputs, in_place=in_place)
+        return from_reply(RunResult, _core.run(model, output, encoded, progress))
+    views = Views()
+    arrays = [(name, views(value)) for name, value in inputs.items()]
+    results = _core.run_arrays(model, arrays, encode(RunOptions, options))
+    outputs = {name: to_numpy(data) for name, data in results}
+    if output:
+        save(outputs, output)
+    return outputs
+
+
+def verify(
+    reference: Path,
+    candidate: Path | None = None,
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[VerifyOptions],
+) -> VerifyResult:
+    """Compares a candidate with a reference, or one model with `truth`.
+
+    A difference raises nothing: the result is false, and `failures` says why.
+    """
+    models = [reference] if candidate is None else [reference, candidate]
+    return from_reply(VerifyResult, _core.verify(models, encode(VerifyOptions, options), progress))
 
 
 def load(

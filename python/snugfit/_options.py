@@ -12,11 +12,34 @@ Progress: TypeAlias = Callable[[str, int, int], None]
 class ReadOptions(TypedDict, total=False):
     key: str
     """Which dictionary of a .pt holds the weights."""
+    mlp: str
+    """Takes a checkpoint of linear layers as a model: "relu", "gelu", "silu" or "tanh"."""
     threads: int
     """0, the default, for every core."""
 
 
-class WriteOptions(ReadOptions, total=False):
+class RunOptions(ReadOptions, total=False):
+    carry: Mapping[str, str] | Sequence[str] | str
+    """Feeds outputs to the next sample's inputs, by prefix: "out_state_=state_"."""
+    shape: Mapping[str, Sequence[int] | str | int] | Sequence[str] | str
+    """Fixes sizes: {"features": (1, 128, 3001)} or "features=1x128x3001"."""
+
+
+class CheckOptions(RunOptions, total=False):
+    inputs: Path
+    """An .npz, or a folder of them, on which to compare outputs."""
+    max_error: float
+    """The largest relative L2 error of the outputs that passes."""
+
+
+class VerifyOptions(CheckOptions, total=False):
+    exhaustive: bool
+    """Tries all 2^n inputs of a model that takes n bits."""
+    truth: Path
+    """An .npz with `inputs` and `outputs`, or a folder of them."""
+
+
+class WriteOptions(CheckOptions, total=False):
     format: str
     """In place of the output's extension."""
     precision: str
@@ -33,6 +56,12 @@ class WriteOptions(ReadOptions, total=False):
     """A .boopit's config."""
     extra: Mapping[str, Any] | Path
     """A .boopit's extra."""
+    biz_code: str
+    """An .mnn's bizCode."""
+    standard_ops: bool
+    """Keeps an .onnx to the standard domain."""
+    no_simplify: bool
+    """Converts the graph without folding or fusing."""
     dry_run: bool
     """Gives exact sizes and writes nothing."""
     in_place: bool
@@ -46,14 +75,18 @@ class RuleOptions(WriteOptions, total=False):
     """A TOML file of such rules."""
 
 
-_LISTS = {"set", "drop", "schemes"}
+_LISTS = {"set", "drop", "schemes", "carry", "shape"}
 _NUMBERS_AS_TEXT = {"max_size"}
+
+
+def _sizes(value: Any) -> Any:
+    return "x".join(map(str, value)) if isinstance(value, tuple | list) else value
 
 
 def _spelt(name: str, value: Any) -> Any:
     if name in _LISTS:
         if isinstance(value, Mapping):
-            return [f"{key}={item}" for key, item in value.items()]
+            return [f"{key}={_sizes(item)}" for key, item in value.items()]
         return [value] if isinstance(value, str) else list(value)
     if isinstance(value, Mapping):
         return json.dumps(dict(value))

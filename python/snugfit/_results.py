@@ -58,6 +58,79 @@ class ModelInfo(Printable):
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """How one output, or one tensor, differs from the reference's. `error` is relative L2."""
+
+    name: str
+    runtime: str
+    error: float
+    max_difference: float
+    snr_db: float | None
+    cosine: float
+    decisions: int
+    changed_decisions: int
+    changed_samples: list[str]
+    new_non_finite: int
+    shape_mismatch: str
+    first_broken_sample: str
+    worst_sample: str
+    worst_error: float
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """Bits in the model's order; "?" is a NaN or an infinity."""
+
+    index: int
+    inputs: str
+    expected: str
+    actual: str
+
+
+@dataclass(frozen=True)
+class VerifyResult(Printable):
+    """True if it passed. `kind` is "outputs", "weights", "exhaustive", "truth" or "folder"."""
+
+    reference: str
+    candidate: str
+    kind: str
+    passed: bool
+    failures: list[str]
+    runtime: str
+    inputs: str
+    synthetic: bool
+    cases: int
+    max_error: float | None
+    error: float
+    outputs: list[Comparison]
+    first_layer: str
+    wrong_cases: int
+    whole_domain: bool
+    smallest_logit: float | None
+    counterexamples: list[Counterexample]
+    bytes: int
+    passed_units: int
+    units: list["VerifyResult"]
+    warnings: list[str]
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True)
+class RunResult(Printable):
+    """`arrays` lists what was written to `output`."""
+
+    model: str
+    output: str
+    runtime: str
+    inputs: str
+    samples: int
+    arrays: list[Port]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class TensorResult(TensorInfo):
     """A written tensor. `error` is relative L2; `note` says why it is not what was asked for."""
 
@@ -84,6 +157,7 @@ class WriteResult(Printable):
     weight_error: float | None
     worst_tensor: str
     worst_error: float | None
+    comparison: VerifyResult | None
     tensors: list[TensorResult] = field(repr=False)
     models: list["WriteResult"]
     side_files: list[str]

@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 
+#include "api/conversion.h"
 #include "api/formats.h"
+#include "api/verify.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -79,7 +81,7 @@ std::string why_nothing_compresses(const WriteResult& result) {
 
 }  // namespace
 
-Inputs::Inputs(Sources opened, const Format* format, const Options& options)
+Inputs::Inputs(Sources opened, const Format* format, bool compress, const Options& options)
     : sources(std::move(opened)), components(component_names(sources.models)) {
   drop_tensors(options.drop, sources.models);
   for (const Source& source : sources.models) {
@@ -88,23 +90,23 @@ Inputs::Inputs(Sources opened, const Format* format, const Options& options)
       const Format& target = format != nullptr ? *format : writable_format(source.model->format);
       if (target.has_graph && !options.drop.empty())
         fail("--drop is for checkpoints; a graph needs all its tensors");
-      if (target.has_graph && !options.precision.empty())
-        fail(
-            "--precision does not apply when a package is rewritten; --scheme float16 narrows its "
-            "weights");
+      if (target.name != "mnn" && !options.biz_code.empty()) fail("--biz-code is for .mnn outputs");
+      if (target.name != "onnx" && options.standard_ops)
+        fail("--standard-ops is for .onnx outputs");
       if (!target.has_graph && !options.target.empty())
         fail("--target does not apply to {}", target.name);
       if (target.name != "boopit" && !(options.config.empty() && options.extra.empty()))
         fail("--config and --extra are for .boopit outputs");
-      prepared.emplace_back(source, target, options);
+      prepared.emplace_back(source, target, compress, options);
     });
   }
-  if (!options.recipe.empty()) files.emplace_back(options.recipe);
+  for (const std::string& file : {options.recipe, options.inputs})
+    if (fs::is_regular_file(file)) files.emplace_back(file);
 }
 
 Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request,
              const Options& options)
-    : inputs_(inputs), output_(named_path(output)), into_(into), dry_run_(options.dry_run) {
+    : inputs_(inputs), output_(named_path(output)), into_(into), options_(options) {
   for (size_t i = 0; i < inputs.prepared.size(); ++i) {
     Prepared& prepared = inputs.prepared[i];
     const std::string& stem = inputs.sources.models[i].stem;
@@ -174,19 +176,18 @@ void Batch::write(Outputs& outputs, std::string_view stage, const Monitor& monit
   if (into_ == Into::Folder) outputs.make_folder(output_);
   for (size_t i = 0; i < jobs_.size(); ++i) {
     const std::string label = fmt::format("{} {}", stage, inputs_.components[i]);
-    jobs_[i].write(outputs.stage(paths_[i]), [&](int64_t done, int64_t total) {
-      if (monitor.progress) monitor.progress(label, done, total);
-    });
+    jobs_[i].write(outputs.stage(paths_[i]), label, options_, monitor);
   }
   for (const fs::path& file : side_files_)
     outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
 }
 
 WriteResult Batch::result() const {
-  WriteResult folder{.output = output_, .dry_run = dry_run_, .warnings = inputs_.sources.warnings};
+  WriteResult folder{
+      .output = output_, .dry_run = options_.dry_run, .warnings = inputs_.sources.warnings};
   for (size_t i = 0; i < jobs_.size(); ++i) {
     folder.models.push_back(jobs_[i].result(paths_[i]));
-    folder.models.back().dry_run = dry_run_;
+    folder.models.back().dry_run = options_.dry_run;
   }
   if (into_ == Into::File) return std::move(folder.models.front());
   add_up_models(folder);
@@ -200,13 +201,12 @@ WriteResult Batch::result() const {
 }
 
 PlanRequest plan_request(const Options& options, bool compress) {
-  PlanRequest request{.rules = rules_from(options), .compress = compress};
-  if (!options.precision.empty()) {
-    request.precision = dtype_named(lowercase(options.precision));
-    if (request.precision != DType::Float16 && request.precision != DType::Float32)
-      fail("--precision {}: use float16 or float32", options.precision);
-  }
-  return request;
+  require_sound_checks(options);
+  if (options.max_error && options.inputs.empty())
+    fail("--max-error needs --inputs to measure it on");
+  return {.rules = rules_from(options),
+          .compress = compress,
+          .precision = requested_precision(options)};
 }
 
 }  // namespace snugfit

@@ -13,7 +13,7 @@ namespace snugfit {
 class Inputs {
  public:
   /// A null `format` keeps each model's own.
-  Inputs(Sources sources, const Format* format, const Options& options);
+  Inputs(Sources sources, const Format* format, bool compress, const Options& options);
 
   Sources sources;
   std::vector<std::string> components;
@@ -41,7 +41,7 @@ class Batch {
   Inputs& inputs_;
   fs::path output_;
   Into into_;
-  bool dry_run_;
+  const Options& options_;
   std::deque<Job> jobs_;
   std::vector<fs::path> paths_;
   std::vector<fs::path> side_files_;

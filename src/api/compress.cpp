@@ -16,7 +16,7 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
     fail("{}: has the extension of {}, but --format is {}", path.string(), by_extension->name,
          format->name);
   const bool several = sources.models.size() > 1;
-  const bool from_folder = several || !sources.side_files.empty();
+  const bool from_folder = sources.is_folder;
   const bool into_folder =
       by_extension == nullptr && (from_folder || !output.has_filename() || fs::is_directory(path));
   if (several && !into_folder)
@@ -30,7 +30,7 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
   if (!into_folder && !options.name.empty()) fail("--name is for an output folder");
 
   const PlanRequest request = plan_request(options, compress);
-  Inputs inputs(std::move(sources), format, options);
+  Inputs inputs(std::move(sources), format, compress, options);
   Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request,
               options);
   if (options.dry_run) return batch.result();

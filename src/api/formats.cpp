@@ -7,6 +7,7 @@
 #include "formats/boopit/boopit.h"
 #include "formats/coreml/coreml.h"
 #include "formats/numpy/numpy.h"
+#include "formats/onnx/onnx.h"
 #include "formats/safetensors/safetensors.h"
 #include "formats/torch/torch.h"
 
@@ -37,7 +38,7 @@ const std::vector<Format>& all_formats() {
   // A format comes before those whose test it would also pass.
   static const std::vector<Format> formats{
       coreml::format(),     boopit::format(),    safetensors::format(), torch::format(),
-      torch::nemo_format(), numpy::npz_format(), numpy::npy_format(),
+      torch::nemo_format(), numpy::npz_format(), numpy::npy_format(),   onnx_format::format(),
   };
   return formats;
 }
@@ -75,6 +76,7 @@ const Format& format_of(const fs::path& path) {
     fail("has no Manifest.json, so it is not a Core ML package");
   }
   const MappedFile file(path);
+  if (extension_of(path) == ".mlmodel") explain_unknown(path, file.span());
   for (const Format& format : all_formats())
     if (format.recognizes != nullptr && format.recognizes(file.span())) return format;
   explain_unknown(path, file.span());

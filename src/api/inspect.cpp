@@ -1,4 +1,5 @@
 #include "api/command.h"
+#include "api/conversion.h"
 #include "api/job.h"
 
 namespace snugfit {
@@ -7,7 +8,7 @@ std::string version() { return SNUGFIT_VERSION; }
 
 ModelInfo inspect(const fs::path& path, const Options& options) {
   return run_command(options, {}, [&] {
-    const ModelPtr model = open_model(path, options);
+    const ModelPtr model = as_runnable(open_model(path, options), options);
     ModelInfo info{.path = model->path,
                    .format = model->format,
                    .bytes = model->size_bytes(),

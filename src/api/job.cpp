@@ -4,8 +4,12 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "api/conversion.h"
+#include "api/verify.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "codec/codec.h"
+#include "snugfit/snugfit.h"
 
 namespace snugfit {
 namespace {
@@ -33,18 +37,13 @@ void note_error(WriteResult& result, const std::string& tensor, double error) {
   result.worst_tensor = tensor;
 }
 
-ModelPtr model_for(const Source& source, const Format& format) {
-  if (format.has_graph && source.model->format != format.name)
-    fail("{} cannot be converted to {}", source.model->format, format.name);
-  return source.model;
-}
-
 }  // namespace
 
-Prepared::Prepared(const Source& source, const Format& format, const Options& options)
+Prepared::Prepared(const Source& source, const Format& format, bool compress,
+                   const Options& options)
     : source(source.model),
       format(format),
-      model(model_for(source, format)),
+      model(model_for_format(source.model, format, !compress, options)),
       writer(format.writer(model, options)),
       surveys(model) {}
 
@@ -87,20 +86,33 @@ Assignment Job::assign(size_t index) {
   return assignment;
 }
 
-void Job::write(const StagedOutput& output, const std::function<void(int64_t, int64_t)>& progress) {
-  draft_.write(output, progress);
-  try {
-    check_written(output.path());
-  } catch (const Error& error) {
+void Job::write(const StagedOutput& output, std::string_view stage, const Options& options,
+                const Monitor& monitor) {
+  draft_.write(output, [&](int64_t done, int64_t total) {
+    if (monitor.progress) monitor.progress(stage, done, total);
+  });
+  const auto refuse = [&](std::string_view cause) {
     fail<CheckFailed>("{}: was not written, because it failed its check: {}",
-                      output.destination().string(), error.what());
+                      output.destination().string(), cause);
+  };
+  std::shared_ptr<Model> written;
+  try {
+    written = format().read(output.path(), {});
+    written->format = format().name;
+    written->path = output.path();
+    check_structure(*written);
+  } catch (const Error& error) {
+    refuse(error.what());
   }
+  comparison_ = check_output(prepared_.source, written, options, monitor);
+  if (!comparison_) return;
+  comparison_->candidate = output.destination();
+  if (!comparison_->passed) refuse(trimmed(to_text(*comparison_)));
 }
 
-void Job::check_written(const fs::path& path) const {
-  const ModelPtr written = format().read(path, {});
+void Job::check_structure(const Model& written) const {
   std::unordered_map<std::string_view, int64_t> counts;
-  for (const Constant& constant : written->constants) {
+  for (const Constant& constant : written.constants) {
     counts[constant.name] = constant.values.count();
     for (const std::string& alias : constant.aliases) counts[alias] = constant.values.count();
   }
@@ -115,8 +127,8 @@ void Job::check_written(const fs::path& path) const {
   const auto same_names = [](const std::vector<Port>& a, const std::vector<Port>& b) {
     return std::ranges::equal(a, b, {}, &Port::name, &Port::name);
   };
-  if (format().has_graph && !(same_names(written->inputs, prepared_.model->inputs) &&
-                              same_names(written->outputs, prepared_.model->outputs)))
+  if (format().has_graph && !(same_names(written.inputs, prepared_.model->inputs) &&
+                              same_names(written.outputs, prepared_.model->outputs)))
     fail("its inputs or outputs changed");
 }
 
@@ -153,6 +165,7 @@ WriteResult Job::result(const fs::path& output) const {
                      .bytes_after = draft_.size_bytes(),
                      .minimum_os_before = source.format == format().name ? source.minimum_os : "",
                      .minimum_os = draft_.minimum_os,
+                     .comparison = comparison_,
                      .warnings = prepared_.model->warnings};
   result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
   ErrorSums total;

@@ -13,7 +13,7 @@ namespace snugfit {
 
 /// A source made ready for one output format. Jobs that differ only in their schemes share it.
 struct Prepared {
-  Prepared(const Source& source, const Format& format, const Options& options);
+  Prepared(const Source& source, const Format& format, bool compress, const Options& options);
 
   ModelPtr source;
   const Format& format;
@@ -33,14 +33,15 @@ class Job {
   const Draft& draft() const { return draft_; }
   const Format& format() const { return prepared_.format; }
 
-  /// Writes the output under a hidden name, and reads it back.
-  void write(const StagedOutput& output, const std::function<void(int64_t, int64_t)>& progress);
+  /// Writes the output under a hidden name, reads it back and, given inputs, runs it.
+  void write(const StagedOutput& output, std::string_view stage, const Options& options,
+             const Monitor& monitor);
   /// It has errors once the output is written.
   WriteResult result(const fs::path& output) const;
 
  private:
   Assignment assign(size_t index);
-  void check_written(const fs::path& path) const;
+  void check_structure(const Model& written) const;
   TensorResult tensor_result(size_t index) const;
 
   Prepared& prepared_;
@@ -48,6 +49,7 @@ class Job {
   std::vector<std::optional<ErrorSums>> errors_;
   std::vector<Assignment> assignments_;
   Draft draft_;
+  std::optional<VerifyResult> comparison_;
 };
 
 TensorInfo tensor_info(const Constant& constant);

@@ -122,6 +122,7 @@ void add_folder(const fs::path& folder, const Options& options, Sources& sources
   std::vector<fs::path> models;
   std::ranges::copy_if(entries, std::back_inserter(models), looks_like_model);
   const size_t first = sources.models.size();
+  sources.is_folder = true;
   if (std::optional<Source> checkpoint = open_checkpoint_folder(folder, entries, models, options))
     sources.models.push_back(std::move(*checkpoint));
   else

@@ -20,6 +20,7 @@ struct Sources {
   /// What lies beside the models of a folder: vocabularies, configs.
   std::vector<fs::path> side_files;
   std::vector<std::string> warnings;
+  bool is_folder = false;
 };
 
 /// Each path is a model, a folder that is one checkpoint (shards, or a Hugging Face model), or a

@@ -41,7 +41,8 @@ SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
     const std::vector<Recipe> variants = variants_of(options);
     PlanRequest request = plan_request(options, true);
     Inputs inputs(open_sources(models, options),
-                  options.format.empty() ? nullptr : &writable_format(options.format), options);
+                  options.format.empty() ? nullptr : &writable_format(options.format), true,
+                  options);
     std::deque<Batch> batches;
     for (const auto& [name, scheme] : variants) {
       request.rules.scheme = parse_scheme(scheme);

@@ -85,6 +85,17 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::string natural_key(std::string_view name) {
+  constexpr std::string_view kDigits = "0123456789";
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.find_first_not_of(kDigits), name.size());
+    key += digits > 0 ? fmt::format("{:0>20}", name.substr(0, digits)) : std::string(1, name[0]);
+    name.remove_prefix(std::max<size_t>(digits, 1));
+  }
+  return key;
+}
+
 std::string printable(std::string_view text) {
   std::string shown;
   for (const char c : text) {

@@ -22,6 +22,8 @@ bool matches_glob(const std::string& pattern, const std::string& name);
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
 std::vector<std::string_view> split(std::string_view text, char separator);
+/// A key that sorts "net.2" before "net.10".
+std::string natural_key(std::string_view name);
 /// With control characters escaped, so that a name from a file cannot drive the terminal.
 std::string printable(std::string_view text);
 

@@ -26,12 +26,15 @@ class Parser {
   snugfit inspect encoder.mlpackage
   snugfit compress encoder.mlpackage -o encoder_int4.mlpackage --scheme int4
   snugfit sweep parakeet/ -o variants/
+  snugfit verify model.onnx small.onnx --inputs samples/
 
 Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
     add_inspect();
     add_compress();
     add_convert();
     add_sweep();
+    add_run();
+    add_verify();
   }
 
   std::optional<Arguments> parse(int count, char** words) {
@@ -57,6 +60,11 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
     const char* group = "General";
     command.add_option("--key", options_.key, "Which dictionary of a .pt holds the weights")
         ->group(group);
+    command
+        .add_option("--mlp", options_.mlp,
+                    "Take a checkpoint of linear layers as a model: relu, gelu, silu or tanh")
+        ->type_name("ACTIVATION")
+        ->group(group);
     command.add_option("--threads", options_.threads, "Default: every core")
         ->type_name("N")
         ->group(group);
@@ -76,7 +84,8 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
 
   void add_output(CLI::App& command, const std::string& description) {
     command.add_option("-o,--output", arguments_.output, description)->required()->type_name("OUT");
-    command.add_option("--format", options_.format, "mlpackage, safetensors, pt, npz or boopit");
+    command.add_option("--format", options_.format,
+                       "mlpackage, onnx, mnn, safetensors, pt, npz or boopit");
     command.add_option("--precision", options_.precision,
                        "float16 or float32, for floats that are not compressed");
     command.add_option("--target", options_.target, "Pin the minimum OS: ios16, ios17, ios18");
@@ -93,8 +102,31 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
         ->type_name("JSON");
     command.add_option("--extra", options_.extra, "A .boopit's extra: a JSON object or file")
         ->type_name("JSON");
+    command.add_option("--biz-code", options_.biz_code, "An .mnn's bizCode");
+    command.add_flag("--standard-ops", options_.standard_ops,
+                     "Keep an .onnx to the standard domain");
+    command.add_flag("--no-simplify", options_.no_simplify,
+                     "Convert the graph without folding or fusing");
+    add_inputs(command, "Compare the outputs with the source's on these inputs");
+    add_max_error(command, "Fail above this relative L2 error of the outputs");
     command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
     command.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
+  }
+
+  void add_inputs(CLI::App& command, const std::string& description) {
+    command.add_option("--inputs", options_.inputs, description + ": an .npz, or a folder of them")
+        ->type_name("DATA");
+    command
+        .add_option("--carry", options_.carry, "Feed outputs to the next sample: out_state_=state_")
+        ->type_name("OUT=IN")
+        ->allow_extra_args(false);
+    command.add_option("--shape", options_.shape, "Fix an input's size: features=1x128x3001")
+        ->type_name("NAME=SHAPE")
+        ->allow_extra_args(false);
+  }
+
+  void add_max_error(CLI::App& command, const std::string& description) {
+    command.add_option("--max-error", options_.max_error, description)->type_name("E");
   }
 
   void add_rules(CLI::App& command) {
@@ -151,6 +183,41 @@ Examples:
         ->allow_extra_args(false);
     add_rules(sweep);
     add_output(sweep, "A folder, which gets one folder for each variant");
+  }
+
+  void add_run() {
+    CLI::App& run = command("run", "Run a model, and save its outputs",
+                            R"(With several samples, an array is named SAMPLE/OUTPUT.
+
+Examples:
+  snugfit run model.onnx --inputs sample.npz -o outputs.npz
+  snugfit run decoder.onnx --inputs steps/ --carry out_state_=state_ -o outputs.npz)");
+    add_models(run, "A model", 1, 1);
+    add_inputs(run, "Default: seeded synthetic inputs. Else");
+    run.add_option("-o,--output", arguments_.output, "An .npz")->type_name("OUT");
+    run.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
+  }
+
+  void add_verify() {
+    CLI::App& verify = command(
+        "verify", "Compare a model with a reference, or with a truth table",
+        R"(Two checkpoints are compared weight by weight. Folders are paired by their files' stems.
+Without --max-error, the limit follows the candidate's weights: 0.25 below 6 bits, 0.1 below 8,
+0.05 at 8, 0.01 at 16, and 0.001 or less if they are no narrower than the reference's.
+
+Examples:
+  snugfit verify model.onnx small.onnx --inputs samples/ --max-error 0.02
+  snugfit verify unit.pt unit_int8.pt --mlp relu --exhaustive
+  snugfit verify units/ --truth tables/ --mlp relu)");
+    add_models(verify, "The reference and the candidate; or, with --truth, the candidate", 1, 2);
+    add_inputs(verify, "Default: seeded synthetic inputs. Else");
+    add_max_error(verify, "Fail above this relative L2 error");
+    verify.add_flag("--exhaustive", options_.exhaustive,
+                    "Try all 2^n inputs of a model that takes n bits");
+    verify
+        .add_option("--truth", options_.truth,
+                    "An .npz with inputs and outputs, or a folder of them")
+        ->type_name("TABLE");
   }
 
   CLI::App app_{"Makes a trained model small enough for a device, in the device's format.",

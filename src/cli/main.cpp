@@ -25,9 +25,16 @@ void collect_warnings(const Result& result, std::set<std::string>& warnings) {
     warnings.insert(result.warnings.begin(), result.warnings.end());
   if constexpr (requires { result.models; })
     for (const auto& model : result.models) collect_warnings(model, warnings);
+  if constexpr (requires { result.comparison; })
+    if (result.comparison) collect_warnings(*result.comparison, warnings);
+  if constexpr (requires { result.units; })
+    for (const auto& unit : result.units) collect_warnings(unit, warnings);
   if constexpr (requires { result.variants; })
     for (const auto& variant : result.variants) collect_warnings(variant, warnings);
 }
+
+bool has_failed(const VerifyResult& result) { return !result.passed; }
+bool has_failed(const auto& /*result*/) { return false; }
 
 template <typename Command>
 int report(const Arguments& arguments, const Command& command) {
@@ -38,16 +45,20 @@ int report(const Arguments& arguments, const Command& command) {
     print(stderr, printable("warning: " + warning) + "\n");
   if (arguments.json)
     print(stdout, to_json(result) + "\n");
-  else if (!arguments.quiet)
+  else if (!arguments.quiet || has_failed(result))
     print(stdout, to_text(result));
-  return 0;
+  return has_failed(result) ? kCheckFailed : 0;
 }
 
-int run(const Arguments& a) {
+int dispatch(const Arguments& a) {
   if (a.command == "inspect")
     return report(a, [&](const Monitor&) { return inspect(a.models[0], a.options); });
   if (a.command == "sweep")
     return report(a, [&](const Monitor& m) { return sweep(a.models, a.output, a.options, m); });
+  if (a.command == "run")
+    return report(a, [&](const Monitor& m) { return run(a.models[0], a.output, a.options, m); });
+  if (a.command == "verify")
+    return report(a, [&](const Monitor& m) { return verify(a.models, a.options, m); });
   const auto write = a.command == "compress" ? compress : convert;
   return report(a, [&](const Monitor& m) { return write(a.models[0], a.output, a.options, m); });
 }
@@ -67,7 +78,7 @@ int main(int count, char** words) {
   const std::span all_words(words, count);
   try {
     const auto arguments = cli::parse_arguments(count, words);
-    return arguments ? cli::run(*arguments) : 0;
+    return arguments ? cli::dispatch(*arguments) : 0;
   } catch (const snugfit::Interrupted& error) {
     return cli::fail_with(128 + cli::Terminal::stop_signal(), error, all_words);
   } catch (const snugfit::CheckFailed& error) {

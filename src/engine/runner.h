@@ -42,7 +42,7 @@ class Runner {
 };
 
 struct RunnerRequest {
-  /// Turns each Random* op into an input, so that two models can be given the same noise.
+  /// Feeds seeded noise in place of each Random* op, so that two models draw the same.
   bool noise_as_inputs = false;
 };
 

@@ -16,16 +16,17 @@ EntryGroup copied(size_t index, std::vector<NamedTensor> parts) {
     group.entries.push_back({suffix, tensor.dtype(), tensor.shape()});
     group.elements += tensor.count();
   }
-  group.produce = [parts = std::move(parts)] {
-    std::vector<Bytes> bytes;
-    bytes.reserve(parts.size());
-    for (const NamedTensor& part : parts) bytes.push_back(part.tensor.bytes());
-    return bytes;
-  };
+  group.produce = [parts = std::move(parts)] { return part_bytes(parts); };
   return group;
 }
 
 }  // namespace
+
+std::vector<Bytes> part_bytes(const std::vector<NamedTensor>& parts) {
+  std::vector<Bytes> bytes;
+  for (const NamedTensor& part : parts) bytes.push_back(part.tensor.bytes());
+  return bytes;
+}
 
 Constant checkpoint_constant(std::string name, Tensor values) {
   Constant constant{.name = std::move(name), .values = std::move(values)};

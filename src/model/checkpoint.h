@@ -14,6 +14,8 @@ Constant checkpoint_constant(std::string name, Tensor values);
 Constant compressed_constant(std::string name, Tensor decoded, const Scheme& scheme,
                              std::vector<NamedTensor> parts);
 
+std::vector<Bytes> part_bytes(const std::vector<NamedTensor>& parts);
+
 /// A tensor of the output, known by type and shape before its bytes are.
 struct Entry {
   std::string name;

@@ -13,6 +13,8 @@ namespace snugfit {
 std::vector<Constant> list_graph_constants(const Graph& graph);
 std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names);
 
+std::vector<std::string> unread_input_warnings(const Graph& graph);
+
 /// A model that is a Graph and no file's structure: one built from a checkpoint, say.
 class GraphModel : public Model {
  public:

@@ -40,7 +40,8 @@ class Planner {
       in_context(rule.origin, [&] { writer.require_storable(rule.scheme); });
       encodes = encodes || rule.scheme.method != Method::Float;
     }
-    plain_type_ = request.precision ? request.precision : writer.plain_float_type(encodes);
+    plain_type_ = request.precision && writer.is_checkpoint() ? request.precision
+                                                              : writer.plain_float_type(encodes);
   }
 
   Plan run() {
@@ -122,7 +123,9 @@ class Planner {
     if (!survey.exact_kind.empty())
       decision.warning = fmt::format("\"{}\" looks like {}, and is compressed only because of {}",
                                      constant.name, survey.exact_kind, wish.rule->origin);
-    if (encoding.scheme != wish.scheme) {
+    if (encoding.scheme != wish.scheme && !wish.scheme.has_group_size()) {
+      decision.note = "its runtime's fast kernel takes a scale for each block";
+    } else if (encoding.scheme != wish.scheme) {
       const bool blocks = wish.scheme.grouping != Grouping::Channels;
       decision.note = fmt::format("{} does not fit its {} {}", wish.scheme,
                                   blocks ? encoding.layout.inputs() : encoding.layout.rows(),

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/command.h"
+#include "api/run.h"
 #include "base/json.h"
 #include "model/int8_pairs.h"
 #include "python/bindings.h"
@@ -16,7 +17,9 @@ namespace snugfit {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, recipe, drop,
                                                 precision, format, name, target, max_size, config,
-                                                extra, dry_run, in_place, key, threads)
+                                                extra, biz_code, standard_ops, no_simplify, dry_run,
+                                                in_place, key, mlp, shape, inputs, truth, carry,
+                                                exhaustive, threads)
 
 }  // namespace snugfit
 
@@ -29,7 +32,12 @@ using Arrays = std::vector<std::pair<std::string, ArrayView>>;
 using Reply = std::pair<std::string, std::string>;
 
 Options parse_options(const std::string& json) {
-  return reading_json("an option", [&] { return parse_json(json).get<Options>(); });
+  return reading_json("an option", [&] {
+    const Json given = parse_json(json);
+    auto options = given.get<Options>();
+    if (given.contains("max_error")) options.max_error = given["max_error"].get<double>();
+    return options;
+  });
 }
 
 template <typename Command>
@@ -83,6 +91,22 @@ auto load(const fs::path& path, const std::string& options_json) {
   return std::pair{std::move(arrays), model->warnings};
 }
 
+auto run_in_memory(const fs::path& model, const Arrays& arrays, const std::string& options_json) {
+  std::vector<NamedTensor> outputs;
+  {
+    const Monitor monitor{{}, signal_poller()};
+    const nb::gil_scoped_release no_gil;
+    const Options options = parse_options(options_json);
+    Sample inputs;
+    for (const auto& [name, view] : arrays) inputs.emplace(name, borrow(view));
+    outputs = run_command(options, monitor, [&] { return run_arrays(model, inputs, options); });
+  }
+  std::vector<std::pair<std::string, ArrayData>> results;
+  for (const auto& [name, tensor] : outputs)
+    results.emplace_back(name, array_data(materialized(tensor)));
+  return results;
+}
+
 }  // namespace
 
 void bind_commands(nb::module_& module) {
@@ -111,6 +135,22 @@ void bind_commands(nb::module_& module) {
         });
       },
       any, any, any, any, progress);
+  module.def(
+      "verify",
+      [](const std::vector<fs::path>& models, const std::string& options, const Progress& report) {
+        return reply(options, report,
+                     [&](const Options& o, const Monitor& m) { return verify(models, o, m); });
+      },
+      any, any, progress);
+  module.def(
+      "run",
+      [](const fs::path& model, const fs::path& output, const std::string& options,
+         const Progress& report) {
+        return reply(options, report,
+                     [&](const Options& o, const Monitor& m) { return run(model, output, o, m); });
+      },
+      any, any, any, progress);
+  module.def("run_arrays", run_in_memory);
   module.def(
       "sweep",
       [](const std::vector<fs::path>& models, const fs::path& output, const std::string& options,

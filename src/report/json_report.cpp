@@ -14,11 +14,24 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(ModelInfo, path, format, bytes
                                                   warnings)
 NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TensorResult, TensorInfo, encoding_before,
                                                           bytes_before, changed, error, note)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Comparison, name, runtime, error, max_difference,
+                                                  snr_db, cosine, decisions, changed_decisions,
+                                                  changed_samples, new_non_finite, shape_mismatch,
+                                                  first_broken_sample, worst_sample, worst_error)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Counterexample, index, inputs, expected, actual)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(VerifyResult, reference, candidate, kind, passed,
+                                                  failures, runtime, inputs, synthetic, cases,
+                                                  max_error, error, outputs, first_layer,
+                                                  wrong_cases, whole_domain, smallest_logit,
+                                                  counterexamples, bytes, passed_units, units,
+                                                  warnings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(RunResult, model, output, runtime, inputs,
+                                                  samples, arrays, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WriteResult, input, output, format, dry_run,
                                                   bytes_before, bytes_after, bits_per_weight,
                                                   minimum_os_before, minimum_os, weight_error,
-                                                  worst_tensor, worst_error, tensors, models,
-                                                  side_files, warnings)
+                                                  worst_tensor, worst_error, comparison, tensors,
+                                                  models, side_files, warnings)
 NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Variant, WriteResult, name, scheme)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SweepResult, output, summary, components,
                                                   variants)
@@ -26,6 +39,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SweepResult, output, summary, 
 std::string to_json(const ModelInfo& info) { return json_text(info); }
 std::string to_json(const WriteResult& result) { return json_text(result); }
 std::string to_json(const SweepResult& result) { return json_text(result); }
+
+std::string to_json(const RunResult& result) { return json_text(result); }
+std::string to_json(const VerifyResult& result) { return json_text(result); }
 
 std::string sweep_summary(const SweepResult& result) {
   const auto two_places = [](double value) { return std::round(value * 100) / 100; };
@@ -47,6 +63,8 @@ std::string sweep_summary(const SweepResult& result) {
           {"worst_error", model.worst_error},
           {"minimum_os", model.minimum_os},
       };
+      if (model.comparison)
+        summary[variant.name][result.components[i]]["output_error"] = model.comparison->error;
     }
   }
   return json_text(summary, 2) + "\n";

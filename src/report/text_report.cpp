@@ -86,8 +86,10 @@ std::string model_text(const WriteResult& result) {
     table.add(
         {"needs", result.minimum_os + (raised ? ", raised from " + result.minimum_os_before : "")});
   }
-  if (!result.dry_run) table.add({"outputs", "not compared with the source's"});
-  return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors);
+  if (!result.dry_run && !result.comparison)
+    table.add({"outputs", "not compared with the source's"});
+  return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors) +
+         (result.comparison ? "\n" + to_text(*result.comparison) : "");
 }
 
 }  // namespace
@@ -120,8 +122,11 @@ std::string to_text(const WriteResult& result) {
 }
 
 std::string to_text(const SweepResult& result) {
-  Table table("llrrrrrl", {"variant", "component", "size", "ratio", "bits", "weight error",
-                           "worst tensor", "needs"});
+  const bool compared =
+      std::ranges::any_of(result.variants.front().models,
+                          [](const WriteResult& m) { return m.comparison.has_value(); });
+  Table table("llrrrrrlr", {"variant", "component", "size", "ratio", "bits", "weight error",
+                            "worst tensor", "needs", compared ? "output error" : ""});
   std::vector<TensorResult> noted;
   for (size_t i = 0; i < result.components.size(); ++i) {
     const WriteResult& model = result.variants.front().models[i];
@@ -133,7 +138,8 @@ std::string to_text(const SweepResult& result) {
       const WriteResult& model = variant.models[i];
       table.add({i == 0 ? variant.name : "", result.components[i], size_text(model.bytes_after),
                  ratio_text(model), fmt::format("{:.2f}", model.bits_per_weight),
-                 error_text(model.weight_error), error_text(model.worst_error), model.minimum_os});
+                 error_text(model.weight_error), error_text(model.worst_error), model.minimum_os,
+                 model.comparison ? error_text(model.comparison->error) : ""});
       for (const TensorResult& tensor : model.tensors) {
         const auto same = [&](const TensorResult& t) {
           return t.name == tensor.name && t.note == tensor.note;
@@ -143,11 +149,13 @@ std::string to_text(const SweepResult& result) {
     }
   }
   const std::string notes = notes_text(noted);
-  return printable(table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" +
-                   (result.summary.empty()
-                        ? "Dry run: nothing was written.\n"
-                        : fmt::format("Outputs were not compared with the source's. Summary: {}\n",
-                                      result.summary)));
+  return printable(
+      table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" +
+      (result.summary.empty()
+           ? "Dry run: nothing was written.\n"
+           : fmt::format("{}Summary: {}\n",
+                         compared ? "" : "Outputs were not compared with the source's. ",
+                         result.summary)));
 }
 
 }  // namespace snugfit

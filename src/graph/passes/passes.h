@@ -19,7 +19,8 @@ bool remove_identities(Graph& graph);
 bool fold_constants(Graph& graph, const GraphTools& tools);
 /// Into the convolution or Gemm before it.
 bool fold_batch_norm(Graph& graph);
-/// Adds to `aliases`, by the name that stays, the names of merged float matrices.
+/// Adds to `aliases`, by the name that stays, the names of merged float matrices. Without it, only
+/// small constants are compared: large ones may be costly to compute, and readers merge those.
 bool merge_equal_constants(Graph& graph,
                            std::map<std::string, std::vector<std::string>>* aliases = nullptr);
 /// Exact matches become LayerNormalization and RMSNormalization over the last axis, with a scale
@@ -27,6 +28,10 @@ bool merge_equal_constants(Graph& graph,
 bool fuse_norms(Graph& graph, int64_t newest_opset);
 /// Exact matches become Gelu (either form) and Swish, which is SiLU; likewise.
 bool fuse_activations(Graph& graph, int64_t newest_opset);
+
+/// Makes each Random* op give the same seeded noise on every run, and in every graph that has
+/// those ops in the same order.
+bool fix_random_ops(Graph& graph);
 
 /// Fixes sizes from "NAME=1x128x3001", where NAME is an input, or from "SYMBOL=3001".
 void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes);

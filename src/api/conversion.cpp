@@ -1,0 +1,123 @@
+#include "api/conversion.h"
+
+#include <algorithm>
+
+#include "architectures/mlp.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "engine/graph_runner.h"
+
+#include "graph/passes/passes.h"
+#include "model/graph_model.h"
+#include "verify/divergence.h"
+#include "verify/samples.h"
+
+namespace snugfit {
+namespace {
+
+ModelPtr wrapped(Graph graph, const Model& source) {
+  auto model = std::make_shared<GraphModel>(std::move(graph));
+  model->format = source.format;
+  model->path = source.path;
+  model->files = source.files;
+  model->warnings = source.warnings;
+  model->constants = source.constants;  // as they are stored
+  return model;
+}
+
+/// Definitions may use ops that have definitions themselves.
+void expand_unsupported(Graph& graph, const Lowering& lowering, bool simplifies) {
+  const auto wanted = [&](const Node& node) { return !lowering.supports(node); };
+  for (int depth = 0; depth < 8 && graph_tools().expand_definitions(graph, wanted); ++depth)
+    simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
+}
+
+std::set<std::string> overflows_on_inputs(const Graph& graph, const Options& options) {
+  if (options.inputs.empty()) return {};
+  GraphRunner runner(graph, {.noise_as_inputs = true});
+  const Samples given = read_samples(options.inputs, runner.inputs);
+  Carry carry(options.carry, runner);
+  std::vector<Sample> samples;
+  for (size_t i = 0; i < given.samples.size(); ++i) {
+    const Sample sample = in_context(
+        given.names[i], [&] { return fit_sample(carry.feed(given.samples[i]), runner.inputs); });
+    if (!carry.empty()) carry.remember(runner.run(sample));
+    samples.push_back(widened(sample));
+  }
+  return find_overflows(*runner.graph(), std::move(samples));
+}
+
+bool has_float16(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
+}
+
+Graph prepared_graph(const Model& source, const Lowering& lowering, const Options& options) {
+  Graph graph = source.lift();
+  set_input_shapes(graph, options.shape);
+  const bool simplifies = !options.no_simplify;
+  simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
+  if (lowering.supports != nullptr) expand_unsupported(graph, lowering, simplifies);
+  const std::optional<DType> precision =
+      options.precision.empty() ? lowering.precision : requested_precision(options);
+  // Fused ops of later opsets would not run, so the graph is tried before it has them.
+  const std::set<std::string> overflows =
+      precision == DType::Float16 ? overflows_on_inputs(graph, options) : std::set<std::string>();
+  if (simplifies) fuse(graph, lowering.supports != nullptr ? kAnyOpset : graph.opset());
+  if (precision == DType::Float16) narrow_to_float16(graph, overflows);
+  if (precision == DType::Float32 && has_float16(graph)) {
+    widen_to_float32(graph, /*round=*/false);
+    remove_identities(graph);
+  }
+  return graph;
+}
+
+}  // namespace
+
+std::optional<DType> requested_precision(const Options& options) {
+  if (options.precision.empty()) return std::nullopt;
+  const std::optional<DType> dtype = dtype_named(lowercase(options.precision));
+  if (dtype != DType::Float16 && dtype != DType::Float32)
+    fail("--precision {}: use float16 or float32", options.precision);
+  return dtype;
+}
+
+ModelPtr as_runnable(const ModelPtr& model, const Options& options) {
+  return in_context(model->path.native(), [&] {
+    return !model->has_graph() && !options.mlp.empty()
+               ? wrapped(build_mlp(*model, options.mlp), *model)
+               : model;
+  });
+}
+
+ModelPtr with_input_shapes(const ModelPtr& model, const Options& options) {
+  if (options.shape.empty() || model->format == "mnn") return model;
+  Graph graph = model->runnable();
+  set_input_shapes(graph, options.shape);
+  return wrapped(std::move(graph), *model);
+}
+
+ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool simplifies,
+                          const Options& options) {
+  if (!format.has_graph) {
+    if (!options.shape.empty())
+      fail("--shape does not apply to {}, which holds no graph", format.name);
+    return source;
+  }
+  const bool needs_graph = !options.shape.empty() || !options.precision.empty() ||
+                           (simplifies && !options.no_simplify && format.name == "onnx");
+  if (source->format == format.name && !needs_graph) return source;
+  if (format.lowering.lower == nullptr)
+    fail("{} cannot be converted to {}", source->format, format.name);
+
+  Graph graph = prepared_graph(*as_runnable(source, options), format.lowering, options);
+  std::vector<std::string> warnings = source->warnings;
+  std::ranges::move(unread_input_warnings(graph), std::back_inserter(warnings));
+  const std::shared_ptr<Model> lowered =
+      format.lowering.lower(std::move(graph), options, graph_tools());
+  for (const std::string& warning : warnings)
+    if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);
+  return lowered;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,145 @@
+#include "api/verify.h"
+
+#include <algorithm>
+
+#include "api/command.h"
+#include "api/conversion.h"
+#include "verify/compare.h"
+#include "verify/exhaustive.h"
+
+namespace snugfit {
+namespace {
+
+/// Files or models by stem.
+template <typename Value>
+using ByStem = std::map<std::string, Value>;
+
+ByStem<ModelPtr> models_by_stem(const Sources& sources) {
+  ByStem<ModelPtr> models;
+  for (const Source& source : sources.models)
+    if (!models.emplace(source.stem, source.model).second)
+      fail("{}: another model there is also named {}", source.model->path.string(), source.stem);
+  return models;
+}
+
+ByStem<fs::path> tables_by_stem(const fs::path& folder) {
+  ByStem<fs::path> tables;
+  for (const fs::path& entry : folder_entries(folder))
+    if (extension_of(entry) == ".npz") tables[entry.stem()] = entry;
+  if (tables.empty()) fail("{}: holds no .npz tables", folder.string());
+  return tables;
+}
+
+/// Checks each model against its like-named reference. One without the other is a failure.
+template <typename Reference, typename Check>
+VerifyResult check_pairs(const ByStem<Reference>& references, const ByStem<ModelPtr>& models,
+                         const Check& check) {
+  VerifyResult all{.kind = "folder"};
+  for (const auto& [stem, reference] : references)
+    if (!models.contains(stem)) all.failures.push_back(fmt::format("{} has no model", stem));
+  for (const auto& [stem, model] : models) {
+    all.bytes += model->size_bytes();
+    if (!references.contains(stem)) {
+      all.failures.push_back(fmt::format("{} has nothing to be checked against", stem));
+      continue;
+    }
+    const VerifyResult& unit = all.units.emplace_back(check(references.at(stem), model));
+    all.cases += unit.cases;
+    all.wrong_cases += unit.wrong_cases;
+    all.error = std::max(all.error, unit.error);
+    all.runtime = unit.runtime;
+    all.passed_units += unit.passed ? 1 : 0;
+    if (unit.smallest_logit)
+      all.smallest_logit =
+          std::min(*unit.smallest_logit, all.smallest_logit.value_or(*unit.smallest_logit));
+    if (!unit.passed) all.failures.push_back(fmt::format("{}: {}", stem, unit.failures.front()));
+  }
+  all.whole_domain = std::ranges::all_of(all.units, &VerifyResult::whole_domain);
+  all.passed = all.failures.empty();
+  return all;
+}
+
+ModelPtr ready_to_run(const ModelPtr& model, const Options& options) {
+  return in_context(model->path.native(),
+                    [&] { return with_input_shapes(as_runnable(model, options), options); });
+}
+
+VerifyResult verify_pair(const ModelPtr& stored_reference, const ModelPtr& stored_candidate,
+                         const Options& options, const Monitor& monitor) {
+  const ModelPtr reference = ready_to_run(stored_reference, options);
+  const ModelPtr candidate = as_runnable(stored_candidate, options);
+  const double max_error =
+      options.max_error.value_or(default_max_error(*stored_reference, *stored_candidate));
+  const bool can_run = reference->has_graph() || candidate->has_graph() || !options.inputs.empty();
+  VerifyResult result =
+      options.exhaustive
+          ? compare_exhaustively(*reference, *ready_to_run(stored_candidate, options), monitor)
+      : can_run ? compare_outputs(*reference, *candidate, max_error, options, monitor)
+                : compare_weights(*reference, *candidate, max_error);
+  result.bytes = stored_candidate->size_bytes();
+  for (const ModelPtr& model : {reference, candidate})
+    result.warnings.insert(result.warnings.end(), model->warnings.begin(), model->warnings.end());
+  return result;
+}
+
+VerifyResult verify_truth(const Sources& sources, const Options& options, const Monitor& monitor) {
+  const auto check = [&](const fs::path& table, const ModelPtr& model) {
+    VerifyResult result =
+        check_table(*ready_to_run(model, options), table, options.exhaustive, monitor);
+    result.warnings = model->warnings;
+    return result;
+  };
+  const fs::path truth = named_path(options.truth);
+  if (fs::is_directory(truth) && sources.is_folder)
+    return check_pairs(tables_by_stem(truth), models_by_stem(sources), check);
+  if (sources.models.size() > 1)
+    fail("--truth {}: a folder of models needs a folder of tables", options.truth);
+  return check(fs::is_directory(truth) ? truth / (sources.models[0].stem + ".npz") : truth,
+               sources.models[0].model);
+}
+
+}  // namespace
+
+void require_sound_checks(const Options& options) {
+  if (options.max_error && !(*options.max_error >= 0))
+    fail("--max-error must be a relative error of 0 or more, such as 0.01");
+  if (!options.inputs.empty() && (options.exhaustive || !options.truth.empty()))
+    fail("--inputs cannot go with --exhaustive or --truth");
+}
+
+std::optional<VerifyResult> check_output(const ModelPtr& source, const ModelPtr& written,
+                                         const Options& options, const Monitor& monitor) {
+  if (options.inputs.empty()) return std::nullopt;
+  return compare_outputs(*as_runnable(source, options), *as_runnable(written, options),
+                         options.max_error, options, monitor);
+}
+
+VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
+                    const Monitor& monitor) {
+  return run_command(options, monitor, [&] {
+    require_sound_checks(options);
+    if (models.size() != (options.truth.empty() ? 2 : 1))
+      fail("verify takes a reference and a candidate, or one model and --truth");
+    const Sources candidates = open_sources({models.back()}, options);
+    VerifyResult result;
+    if (!options.truth.empty()) {
+      result = verify_truth(candidates, options, monitor);
+    } else if (const Sources references = open_sources({models.front()}, options);
+               references.models.size() + candidates.models.size() == 2) {
+      result =
+          verify_pair(references.models[0].model, candidates.models[0].model, options, monitor);
+    } else {
+      result = check_pairs(models_by_stem(references), models_by_stem(candidates),
+                           [&](const ModelPtr& reference, const ModelPtr& model) {
+                             return verify_pair(reference, model, options, monitor);
+                           });
+    }
+    if (result.kind == "folder") {
+      result.reference = options.truth.empty() ? models.front().string() : options.truth;
+      result.candidate = models.back();
+    }
+    return result;
+  });
+}
+
+}  // namespace snugfit

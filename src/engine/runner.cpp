@@ -1,0 +1,30 @@
+#include "engine/runner.h"
+
+#include "engine/graph_runner.h"
+#include "formats/onnx/libonnx.h"
+
+namespace snugfit {
+
+void Runner::run_all(size_t count, const std::function<Sample(size_t)>& inputs,
+                     const std::function<void(size_t, Sample)>& deliver) {
+  for (size_t i = 0; i < count; ++i) deliver(i, run(inputs(i)));
+}
+
+std::vector<std::unique_ptr<Runner>> runners_for(const Model& model, const RunnerRequest& request) {
+  std::vector<std::unique_ptr<Runner>> runners;
+  runners.push_back(std::make_unique<GraphRunner>(model.runnable(), request));
+  if (model.format == "mlpackage")
+    runners.back()->runtime = "an emulation of Core ML on " + runners.back()->runtime;
+  return runners;
+}
+
+const GraphTools& graph_tools() {
+  static const GraphTools tools{
+      .infer_types = onnx_format::infer_types,
+      .evaluate = [](const Graph& graph) { return Session(graph, Session::Use::Once).run({}); },
+      .expand_definitions = onnx_format::expand_definitions,
+  };
+  return tools;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,122 @@
+#include "formats/onnx/packed_weight.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/bit_packing.h"
+#include "base/error.h"
+#include "codec/codec.h"
+#include "codec/trits.h"
+
+namespace snugfit::onnx_format {
+namespace {
+
+Bytes shifted(const Bytes& codes, int shift) {
+  if (shift == 0) return codes;
+  const Buffer out(codes.size());
+  std::ranges::transform(codes.span(), out.data(), [shift](uint8_t code) { return code + shift; });
+  return out.share();
+}
+
+}  // namespace
+
+bool is_kernel_block(int64_t size) {
+  return size >= 16 && size <= 256 && std::has_single_bit(static_cast<uint64_t>(size));
+}
+
+int PackedWeight::codes_per_byte() const {
+  if (encoding_.scheme.method == Method::Ternary) return 5;
+  return 8 / static_cast<int>(std::bit_ceil(static_cast<unsigned>(encoding_.scheme.bits)));
+}
+
+int PackedWeight::code_shift() const {
+  return encoding_.scheme.method == Method::Affine
+             ? (1 << (stored_bits() - 1)) - encoding_.middle_code()
+             : 0;
+}
+
+int64_t PackedWeight::kernel_block() const {
+  const Scheme& scheme = encoding_.scheme;
+  if (scheme.method != Method::Affine || stored_bits() < 4 || encoding_.layout.shape().size() != 2)
+    return 0;
+  return scheme.grouping == Grouping::Block && is_kernel_block(scheme.group_size)
+             ? scheme.group_size
+             : 0;
+}
+
+int64_t PackedWeight::zero_bytes_per_row() const {
+  return divide_up(encoding_.scale_columns(), has_nibble_zeros() ? 2 : 1);
+}
+
+std::vector<Entry> PackedWeight::entries() const {
+  const Layout& layout = encoding_.layout;
+  const int64_t block = kernel_block();
+  const Shape codes =
+      block > 0 ? Shape{layout.rows(), layout.columns() / block, block / codes_per_byte()}
+      : has_whole_byte_rows() ? Shape{layout.rows(), layout.columns() / codes_per_byte()}
+                              : Shape{divide_up(layout.count(), codes_per_byte())};
+  std::vector<Entry> entries{{".q", DType::UInt8, codes}};
+  if (encoding_.scale_count() > 0)
+    entries.push_back(
+        {".s", encoding_.table_type, {encoding_.scale_rows(), encoding_.scale_columns()}});
+  if (encoding_.scheme.asymmetric)
+    entries.push_back({".z", DType::UInt8, {encoding_.scale_rows(), zero_bytes_per_row()}});
+  if (encoding_.palette_count() > 0)
+    entries.push_back(
+        {".p", encoding_.table_type, {encoding_.palette_count() * encoding_.levels()}});
+  return entries;
+}
+
+std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
+  const auto table = [&](const std::vector<float>& values) {
+    return float_tensor(encoding_.table_type, {std::ssize(values)}, values).bytes();
+  };
+  std::vector<Bytes> parts{encoding_.scheme.method == Method::Ternary
+                               ? pack_trits(encoded.codes.span(), TritForm::Code)
+                               : pack_bits(shifted(encoded.codes, code_shift()), stored_bits())};
+  if (!encoded.scales.empty()) parts.push_back(table(encoded.scales));
+  if (encoding_.scheme.asymmetric) {
+    // Each row starts on a new byte.
+    const int64_t columns = encoding_.scale_columns();
+    const int64_t padded = round_up(columns, has_nibble_zeros() ? 2 : 1);
+    std::vector<uint8_t> zeros;
+    for (int64_t row = 0; row < encoding_.scale_rows(); ++row)
+      for (int64_t i = 0; i < padded; ++i)
+        zeros.push_back(encoded.zeros[row * columns + std::min(i, columns - 1)] + code_shift());
+    parts.push_back(pack_bits(Bytes::owning(std::move(zeros)), has_nibble_zeros() ? 4 : 8));
+  }
+  if (!encoded.palettes.empty()) parts.push_back(table(encoded.palettes));
+  return parts;
+}
+
+Encoded PackedWeight::unpack(const std::vector<NamedTensor>& parts) const {
+  const int64_t count = encoding_.layout.count();
+  Encoded encoded{.encoding = encoding_};
+  encoded.zeros.assign(encoding_.scale_count(), encoding_.middle_code() + code_shift());
+  for (const auto& [suffix, part] : parts) {
+    if (suffix == ".s") encoded.scales = to_floats(part);
+    if (suffix == ".p") encoded.palettes = to_floats(part);
+    if (suffix == ".q")
+      encoded.codes = encoding_.scheme.method == Method::Ternary
+                          ? unpack_trits(part.bytes().span(), count, TritForm::Code)
+                          : unpack_bits(part.bytes(), count, stored_bits());
+    if (suffix != ".z") continue;
+    const int per_byte = has_nibble_zeros() ? 2 : 1;
+    const Bytes zeros = unpack_bits(part.bytes(), part.count() * per_byte, 8 / per_byte);
+    const int64_t columns = encoding_.scale_columns();
+    for (int64_t i = 0; i < encoding_.scale_count(); ++i)
+      encoded.zeros[i] = zeros.data()[i / columns * zero_bytes_per_row() * per_byte + i % columns];
+  }
+  if (encoding_.palette_count() > 0 && std::ranges::max(encoded.codes.span()) >= encoding_.levels())
+    fail("a palette index is beyond its palette");
+  return encoded;
+}
+
+Tensor PackedWeight::decode(std::vector<NamedTensor> parts) const {
+  return Tensor::deferred(encoding_.decoded_type, encoding_.layout.shape(),
+                          [packed = *this, parts = std::move(parts)] {
+                            return snugfit::decode(packed.unpack(parts)).bytes();
+                          });
+}
+
+}  // namespace snugfit::onnx_format

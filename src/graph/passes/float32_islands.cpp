@@ -1,0 +1,262 @@
+#include "graph/passes/float32_islands.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cast.h"
+#include "base/floats.h"
+#include "base/parallel.h"
+#include "graph/editing.h"
+#include "graph/op_kinds.h"
+
+namespace snugfit {
+namespace {
+
+using Names = std::unordered_set<std::string>;
+
+constexpr float kLargestHalf = 65504;
+/// Two masks and a score still add up to a finite number.
+constexpr float kMasked = -30000;
+
+/// The values that `seeds` are computed from by the ops that `follows` accepts.
+Names upstream_of(std::vector<std::string> seeds, const GraphIndex& index,
+                  const std::function<bool(const Node&)>& follows) {
+  Names found;
+  while (!seeds.empty()) {
+    const std::string name = std::move(seeds.back());
+    seeds.pop_back();
+    const Node* producer = index.producer(name);
+    if (found.insert(name).second && producer != nullptr && follows(*producer))
+      seeds.insert(seeds.end(), producer->inputs.begin(), producer->inputs.end());
+  }
+  return found;
+}
+
+Names softmax_operands(const Graph& graph, const GraphIndex& index) {
+  std::vector<std::string> seeds;
+  for_each_node(graph.main, [&](const Node& node) {
+    if (is_any(node, {"Softmax", "LogSoftmax"})) seeds.push_back(node.input(0));
+    if (node.is("Attention")) seeds.push_back(node.input(3));
+  });
+  return upstream_of(seeds, index, [](const Node& node) {
+    return only_moves_values(node) ||
+           is_any(node, {"Add", "Sub", "Mul", "Cast", "Min", "Max", "ScatterND"});
+  });
+}
+
+/// Nothing unless it holds only zeros and large negative numbers, some of them finite.
+std::optional<Tensor> clamped_mask(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float32 || tensor.count() == 0) return std::nullopt;
+  if (const float first = FloatReader(tensor).at(0); first != 0 && !(first < kMasked))
+    return std::nullopt;
+  std::vector<float> values = to_floats(tensor);
+  bool changed = false;
+  for (float& value : values) {
+    if (value != 0 && !(value < kMasked)) return std::nullopt;
+    if (value == 0 || std::isinf(value)) continue;  // fp16 has the same infinity
+    value = kMasked;
+    changed = true;
+  }
+  return changed ? std::optional(float_tensor(DType::Float32, tensor.shape(), std::move(values)))
+                 : std::nullopt;
+}
+
+/// It overflows, or it is a number such as an epsilon that would lose most of its digits.
+bool exceeds_float16(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float32) return false;
+  const FloatReader reader(tensor);
+  std::vector<float> scratch;
+  for (int64_t at = 0; at < tensor.count(); at += kFloatsPerRun) {
+    const auto values = reader.read(at, std::min(kFloatsPerRun, tensor.count() - at), scratch);
+    if (!(peak_of(values) <= kLargestHalf) && std::ranges::any_of(values, [](float x) {
+          return std::isfinite(x) && std::abs(x) > kLargestHalf;
+        }))
+      return true;
+  }
+  return tensor.count() == 1 && reader.at(0) != 0 && std::abs(reader.at(0)) < 0x1p-17F;
+}
+
+bool computes_with_weights(const Node& node) {
+  return is_any(node, {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN",
+                       "Attention"});
+}
+
+bool has_float16_form(const Node& node) {
+  return only_moves_values(node) || is_elementwise(node) || computes_with_weights(node) ||
+         (is_reduction(node) && !is_any(node, {"ReduceSumSquare", "ReduceL2", "ReduceProd"})) ||
+         is_any(node, {"ArgMax",
+                       "ArgMin",
+                       "AveragePool",
+                       "BatchNormalization",
+                       "GlobalAveragePool",
+                       "GlobalMaxPool",
+                       "GroupNormalization",
+                       "InstanceNormalization",
+                       "LayerNormalization",
+                       "LogSoftmax",
+                       "MaxPool",
+                       "RMSNormalization",
+                       "Resize",
+                       "RotaryEmbedding",
+                       "ScatterElements",
+                       "ScatterND",
+                       "Shape",
+                       "Size",
+                       "Softmax",
+                       "TopK"});
+}
+
+class Analysis {
+ public:
+  Analysis(const Graph& graph, const std::set<std::string>& keep_float32)
+      : graph_(graph),
+        index_(graph),
+        keep_(keep_float32),
+        softmax_operands_(softmax_operands(graph, index_)) {
+    find_wide_constants();
+    std::vector<std::string> seeds;
+    for_each_node(graph.main, [&](const Node& node) {
+      if (node.is("Cast") && is_integer(dtype(node.output()))) seeds.push_back(node.input(0));
+      if (node.is("Resize")) seeds.push_back(node.input(2));
+      if (node.is("Range")) seeds.insert(seeds.end(), node.inputs.begin(), node.inputs.end());
+    });
+    becomes_integer_ = upstream_of(seeds, index_, [&](const Node& node) {
+      return is_float(dtype(node.output())) &&
+             (only_moves_values(node) || is_elementwise(node) || is_reduction(node));
+    });
+  }
+
+  Names run() {
+    Names safe;
+    for_each_node(graph_.main, [&](const Node& node) {
+      if (is_safe(node)) safe.insert(node.output());
+    });
+    return safe;
+  }
+
+ private:
+  DType dtype(const std::string& name) const {
+    return graph_.type_of(name).dtype.value_or(DType::String);
+  }
+
+  void find_wide_constants() {
+    std::vector<const std::pair<const std::string, Tensor>*> constants;
+    std::vector<int64_t> sizes;
+    for (const auto& entry : graph_.constants) {
+      constants.push_back(&entry);
+      sizes.push_back(entry.second.count());
+    }
+    std::vector<uint8_t> exceeds(constants.size());
+    for_each_tensor(sizes,
+                    [&](size_t i) { exceeds[i] = exceeds_float16(constants[i]->second) ? 1 : 0; });
+    for (size_t i = 0; i < constants.size(); ++i)
+      if (exceeds[i] != 0) wide_constants_.insert(constants[i]->first);
+  }
+
+  bool is_summed_square(const Node& node) const {
+    const bool square = (node.is("Pow") && graph_.scalar(node.input(1)) == 2.0F) ||
+                        (node.is("Mul") && node.input(0) == node.input(1));
+    return square && std::ranges::any_of(index_.users(node.output()),
+                                         [](const Node* user) { return is_reduction(*user); });
+  }
+
+  bool starts_island(const Node& node) const {
+    const Tensor* fill = node.is("ConstantOfShape") ? node.find<Tensor>("value") : nullptr;
+    return (node.is("Cast") && is_integer(dtype(node.input(0)))) ||
+           is_any(node, {"Range", "CumSum", "ReduceSumSquare"}) || is_summed_square(node) ||
+           (fill != nullptr && exceeds_float16(*fill)) ||
+           std::ranges::any_of(node.outputs,
+                               [&](const std::string& name) { return keep_.contains(name); });
+  }
+
+  // A wide value may be beyond fp16's range or precision. It stays wide through ops that mix in
+  // only constants, and the op that brings it back among ordinary values is the last in fp32.
+  bool is_safe(const Node& node) {
+    bool reads_wide = false;
+    bool reads_wide_constant = false;
+    bool reads_ordinary = false;
+    for (const std::string& input : node.inputs) {
+      if (wide_.contains(input))
+        reads_wide = true;
+      else if (wide_constants_.contains(input))
+        reads_wide_constant = true;
+      else if (is_float(dtype(input)) && graph_.constant(input) == nullptr)
+        reads_ordinary = true;
+    }
+    const bool scales_up = reads_wide_constant && is_any(node, {"Mul", "Div"});
+    const bool carries_on =
+        (reads_wide || reads_wide_constant) && !reads_ordinary && !computes_with_weights(node) &&
+        !is_any(node, {"Sin", "Cos", "Sigmoid", "Tanh", "Softmax", "LayerNormalization"});
+    if (starts_island(node) || scales_up || carries_on) {
+      for (const std::string& output : node.outputs)
+        if (is_float(dtype(output))) wide_.insert(output);
+      return false;
+    }
+    const bool takes_narrowed =
+        keep_.empty() || std::ranges::none_of(node.inputs, [&](const std::string& name) {
+          return keep_.contains(name);
+        });
+    // A clamped mask fits, and a layer's weights should not stay in fp32 for its input's sake.
+    const bool adds_mask =
+        node.is("Add") && softmax_operands_.contains(node.output()) && !overflows_upstream(node);
+    if (reads_wide_constant ||
+        (reads_wide && !(takes_narrowed && (adds_mask || computes_with_weights(node)))))
+      return false;
+    const auto is_typed = [&](const std::string& name) {
+      return name.empty() || is_numeric(dtype(name));
+    };
+    return has_float16_form(node) && !node.output().empty() &&
+           !becomes_integer_.contains(node.output()) &&
+           std::ranges::all_of(node.inputs, is_typed) &&
+           std::ranges::all_of(node.outputs, is_typed);
+  }
+
+  /// Whether a wide operand stems from an overflow or a huge constant, and not from an integer
+  /// mask.
+  bool overflows_upstream(const Node& node) const {
+    const Names sources = upstream_of(node.inputs, index_, [&](const Node& producer) {
+      return wide_.contains(producer.output());
+    });
+    return std::ranges::any_of(sources, [&](const std::string& name) {
+      return keep_.contains(name) || wide_constants_.contains(name);
+    });
+  }
+
+  const Graph& graph_;
+  const GraphIndex index_;
+  const std::set<std::string>& keep_;
+  const Names softmax_operands_;
+  Names becomes_integer_;
+  Names wide_constants_;
+  Names wide_;
+};
+
+}  // namespace
+
+void clamp_masks(Graph& graph) {
+  const Names operands = softmax_operands(graph, GraphIndex(graph));
+  GraphBuilder builder(graph);
+  std::unordered_map<std::string, std::string> clamped;
+  for (const std::string& name : std::set(operands.begin(), operands.end()))
+    if (const Tensor* tensor = graph.constant(name))
+      if (std::optional<Tensor> mask = clamped_mask(*tensor))
+        clamped[name] = builder.constant(name + "/clamped", std::move(*mask));
+  for_each_body(graph.main, [&](Body& body) {
+    for (Node& node : body.nodes) {
+      // An exporter may find masked places again by comparing with the same constant.
+      if (!operands.contains(node.output()) && !is_any(node, {"Equal", "Softmax", "Attention"}))
+        continue;
+      for (std::string& input : node.inputs)
+        if (const auto found = clamped.find(input); found != clamped.end()) input = found->second;
+      if (const Tensor* fill = node.is("ConstantOfShape") ? node.find<Tensor>("value") : nullptr)
+        node.attributes["value"] = clamped_mask(*fill).value_or(*fill);
+    }
+  });
+}
+
+std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,
+                                                      const std::set<std::string>& keep_float32) {
+  return Analysis(graph, keep_float32).run();
+}
+
+}  // namespace snugfit

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <unordered_set>
+
+#include "graph/graph.h"
+
+namespace snugfit {
+
+/// Makes the large negative constants that feed a softmax small enough for fp16, sums included.
+void clamp_masks(Graph& graph);
+
+/// The nodes that can compute in fp16, by their first outputs. See `narrow_to_float16`.
+std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,
+                                                      const std::set<std::string>& keep_float32);
+
+}  // namespace snugfit

@@ -1,0 +1,102 @@
+#include "verify/difference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cast.h"
+#include "base/error.h"
+
+namespace snugfit {
+namespace {
+
+/// Against a reference of zeros, the error is absolute.
+double relative(double squared_error, double squared_reference) {
+  return std::sqrt(squared_error / (squared_reference > 0 ? squared_reference : 1));
+}
+
+}  // namespace
+
+void Difference::add(const Tensor& reference, const Tensor& candidate, const std::string& sample) {
+  if (!is_broken(result_)) result_.first_broken_sample = sample;  // `result` clears it if none is
+  // Some runtimes give a scalar as a vector of one.
+  if (reference.shape() != candidate.shape() &&
+      (reference.count() != 1 || candidate.count() != 1)) {
+    if (result_.shape_mismatch.empty())
+      result_.shape_mismatch =
+          fmt::format("{} in place of {}{}{}", shape_text(candidate.shape()),
+                      shape_text(reference.shape()), sample.empty() ? "" : " for ", sample);
+    return;
+  }
+  Sums own;
+  const auto add_pair = [&](double expected, double actual) {
+    if (!std::isfinite(expected) || !std::isfinite(actual)) {
+      // A NaN, or an infinite mask, that both have is no difference.
+      result_.new_non_finite += std::isfinite(actual) || expected == actual ||
+                                        (std::isnan(expected) && std::isnan(actual))
+                                    ? 0
+                                    : 1;
+      return;
+    }
+    own = {own.error + (actual - expected) * (actual - expected),
+           own.reference + expected * expected, own.candidate + actual * actual};
+    result_.max_difference = std::max(result_.max_difference, std::abs(actual - expected));
+  };
+  if (is_float(reference.dtype()) || is_float(candidate.dtype())) {
+    const std::vector<float> expected = to_floats(reference);
+    const std::vector<float> actual = to_floats(candidate);
+    for (size_t i = 0; i < expected.size(); ++i) add_pair(expected[i], actual[i]);
+    if (!sample.empty()) count_decisions(expected, actual, reference, sample);
+  } else {
+    const Shape expected = to_integers(reference);
+    const Shape actual = to_integers(candidate);
+    int64_t changed = 0;
+    for (size_t i = 0; i < expected.size(); ++i) {
+      add_pair(static_cast<double>(expected[i]), static_cast<double>(actual[i]));
+      changed += expected[i] != actual[i] ? 1 : 0;
+    }
+    note_decisions(std::ssize(expected), changed, sample);
+  }
+  sums_ = {sums_.error + own.error, sums_.reference + own.reference,
+           sums_.candidate + own.candidate};
+  if (const double error = relative(own.error, own.reference);
+      result_.worst_sample.empty() || error > result_.worst_error) {
+    result_.worst_error = error;
+    result_.worst_sample = sample;
+  }
+}
+
+// A decision is the largest entry along the last axis or, where that has one entry, its sign.
+void Difference::count_decisions(std::span<const float> reference, std::span<const float> candidate,
+                                 const Tensor& shape_of, const std::string& sample) {
+  const int64_t width = shape_of.rank() > 0 ? shape_of.shape().back() : 1;
+  const auto decision = [&](std::span<const float> row) -> int64_t {
+    return width == 1 ? row[0] > 0 : std::ranges::max_element(row) - row.begin();
+  };
+  int64_t changed = 0;
+  for (size_t at = 0; at < reference.size(); at += width)
+    changed +=
+        decision(reference.subspan(at, width)) != decision(candidate.subspan(at, width)) ? 1 : 0;
+  note_decisions(std::ssize(reference) / std::max<int64_t>(width, 1), changed, sample);
+}
+
+void Difference::note_decisions(int64_t count, int64_t changed, const std::string& sample) {
+  constexpr size_t kListed = 10;
+  result_.decisions += count;
+  result_.changed_decisions += changed;
+  if (changed > 0 && result_.changed_samples.size() < kListed)
+    result_.changed_samples.push_back(sample);
+}
+
+Comparison Difference::result() const {
+  Comparison result = result_;
+  if (!is_broken(result)) result.first_broken_sample.clear();
+  result.error = relative(sums_.error, sums_.reference);
+  if (result.error > 0) result.snr_db = -20 * std::log10(result.error);
+  const double norms = std::sqrt(sums_.reference * sums_.candidate);
+  result.cosine = norms > 0 ? (sums_.reference + sums_.candidate - sums_.error) / (2 * norms)
+                  : sums_.error > 0 ? 0
+                                    : 1;
+  return result;
+}
+
+}  // namespace snugfit
