@@ -78,7 +78,8 @@ def test_zip64_and_deflated_archives(monkeypatch):
         zipfile.ZipFile("in.pt", "w", zipfile.ZIP_DEFLATED) as out,
     ):
         for name in plain.namelist():
-            out.writestr(name, plain.read(name))
+            with out.open(name, "w", force_zip64=True) as member:
+                member.write(plain.read(name))
     assert_same(snugfit.load("in.pt", "torch"), tensors)
 
 

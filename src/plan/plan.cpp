@@ -123,9 +123,7 @@ class Planner {
     if (!survey.exact_kind.empty())
       decision.warning = fmt::format("\"{}\" looks like {}, and is compressed only because of {}",
                                      constant.name, survey.exact_kind, wish.rule->origin);
-    if (encoding.scheme != wish.scheme && !wish.scheme.has_group_size()) {
-      decision.note = "its runtime's fast kernel takes a scale for each block";
-    } else if (encoding.scheme != wish.scheme) {
+    if (encoding.scheme != wish.scheme && wish.scheme.has_group_size()) {
       const bool blocks = wish.scheme.grouping != Grouping::Channels;
       decision.note = fmt::format("{} does not fit its {} {}", wish.scheme,
                                   blocks ? encoding.layout.inputs() : encoding.layout.rows(),
