@@ -230,7 +230,7 @@ def test_onnx_node_cases_are_preserved(keep):
         except Exception as error:
             broken.append(f"{case.name}: {error}")
     print(f"{tried} cases")
-    assert broken == []
+    assert not broken, "\n".join(broken)
     assert tried > 1000
 
 

@@ -101,7 +101,9 @@ def test_the_runtime_computes_with_the_weights_that_we_report(scheme, standard):
             tensor["bytes"],
         )
     uses_kernel = "MatMulNBits" in ops(OUT)
-    assert uses_kernel == (not standard and scheme[:4] in ("int8", "int6", "int4", "int3"))
+    assert uses_kernel == (
+        not standard and scheme in ("int8-b32", "int6", "int4", "int4-asym", "int3-asym")
+    )
     assert onnx.load(OUT).opset_import[0] == onnx.load(source).opset_import[0]
     for optimize in (False, True):  # the kernel rounds its activations to int8
         assert output_error(with_decoded_weights(source), INPUTS, optimize=optimize) < (
@@ -126,7 +128,7 @@ def test_tied_and_equal_weights_are_stored_once():
         z = Gather(again, ids)
     }"""
     source = save(text, table=weight(500, 64), copy=weight(500, 64))
-    [stored] = compress(source, "--scheme", "int4", "--set", "again=int8")["tensors"]
+    [stored] = compress(source, "--scheme", "int4", "--set", "again=int8-b64")["tensors"]
     assert (stored["encoding"], len(stored["aliases"])) == ("int8-b64", 2)
     assert "widest" in stored["note"]
     assert size_of(OUT) < 500 * 64 * 1.2
@@ -150,7 +152,7 @@ def test_branches_functions_and_nan_inputs():
     <domain: "local", opset_import: ["" : 17]>
     Project (a, b) => (c) { c = MatMul(a, b) }"""
     source = save(text, w=weight(64, 32), v=weight(64, 32, seed=1))
-    assert sum(t["changed"] for t in compress(source)["tensors"]) == 2
+    assert sum(t["changed"] for t in compress(source, "--scheme", "int8-b32")["tensors"]) == 2
     assert ops(OUT).count("MatMulNBits") == 2
     assert output_error(source, {"x": weight(1, 64), "flag": np.array(True)}) < 0.02
     assert (
@@ -169,7 +171,7 @@ def test_an_empty_sequence_runs(scheme):
 def test_an_fp16_graph():
     source = save(LINEAR.replace("float", "float16"), w=weight(64, 32).astype(np.float16))
     for options in ([], ["--standard-ops"]):
-        compress(source, *options)
+        compress(source, "--scheme", "int8-b32", *options)
         assert output_error(source, {"x": weight(2, 64).astype(np.float16)}) < 0.02
 
 

@@ -156,7 +156,7 @@ def load(
     arrays, messages = _core.load(model, encode(ReadOptions, options))
     for message in messages:
         warnings.warn(message, stacklevel=2)
-    loaded = {}
+    loaded: dict[str, Array] = {}
     for names, data in arrays:
         data[2].flags.writeable = False
         loaded |= dict.fromkeys(names, to_torch(data) if framework == "torch" else to_numpy(data))

@@ -73,7 +73,9 @@ def _shape(var: Var) -> Shape:
 
 
 def _fits(a: Sequence[int | None], b: Sequence[int | None]) -> bool:
-    return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b))
+    return len(a) == len(b) and all(
+        x is None or y is None or x == y for x, y in zip(a, b, strict=False)
+    )
 
 
 def _is_constexpr(op: Operation | None) -> bool:
@@ -88,7 +90,8 @@ def _allowed(array: Any, shape: Sequence[int]) -> bool:
         return list(shape) == list(array.shape)
     ranges = array.shapeRange.sizeRanges
     return len(shape) == len(ranges) and all(
-        r.lowerBound <= d and (r.upperBound < 0 or d <= r.upperBound) for r, d in zip(ranges, shape)
+        r.lowerBound <= d and (r.upperBound < 0 or d <= r.upperBound)
+        for r, d in zip(ranges, shape, strict=False)
     )
 
 
@@ -310,7 +313,7 @@ class Package:
         self.problems += (f"{message.type} {','.join(names)}: {p}" for p in found)
 
     def _op_problems(self, op: Operation, message: Any) -> Problems:
-        for out, var in zip(message.outputs, op.outputs):
+        for out, var in zip(message.outputs, op.outputs, strict=False):
             if out.type.HasField("tensorType") or op.op_type.startswith("const"):
                 (dtype, shape), wanted = _tensor(out.type), types.BUILTIN_TO_PROTO_TYPES[var.dtype]
                 self.declared[var] = shape
@@ -408,21 +411,23 @@ def _along(vector: Any, rank: int, axis: int | None = 1) -> Array:
 def _padding(sizes, spans, strides, pad_type, pad) -> list[tuple[int, int]]:
     if pad_type in ("custom", "valid"):
         return [(a, b) if pad_type == "custom" else (0, 0) for a, b in np.reshape(pad, (-1, 2))]
-    totals = [max(0, (-(-n // s) - 1) * s + k - n) for n, k, s in zip(sizes, spans, strides)]
+    totals = [
+        max(0, (-(-n // s) - 1) * s + k - n) for n, k, s in zip(sizes, spans, strides, strict=False)
+    ]
     return [(t // 2, t - t // 2)[:: {"same": 1, "same_lower": -1}[pad_type]] for t in totals]
 
 
 def _conv(x, weight, strides, pad_type, pad, dilations, groups, bias=0) -> Array:
     spans = (np.array(weight.shape[2:]) - 1) * dilations + 1
     x = np.pad(x, [(0, 0)] * 2 + _padding(x.shape[2:], spans, strides, pad_type, pad))
-    options = dict(stride=strides.tolist(), dilation=dilations.tolist(), groups=int(groups))
+    options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
     return _torch(getattr(F, f"conv{x.ndim - 2}d"), x, weight, **options) + _along(bias, x.ndim)
 
 
 def _conv_transpose(
     x, weight, strides, pad_type, pad, dilations, groups, bias=0, output_shape=None
 ) -> Array:
-    options = dict(stride=strides.tolist(), dilation=dilations.tolist(), groups=int(groups))
+    options = {"stride": strides.tolist(), "dilation": dilations.tolist(), "groups": int(groups)}
     y = _torch(getattr(F, f"conv_transpose{x.ndim - 2}d"), x, weight, **options)
     full, crop = np.array(y.shape[2:]), pad.reshape(-1, 2) * (pad_type == "custom")
     natural = x.shape[2:] * strides if pad_type == "same" else full - crop.sum(1)
@@ -438,7 +443,7 @@ def _pool(
     kind, x, kernel_sizes, strides, pad_type, pad, ceil_mode, exclude_padding_from_average=False
 ) -> Array:
     pads, overhang = _padding(x.shape[2:], kernel_sizes, strides, pad_type, pad), []
-    for n, k, s, (a, b) in zip(x.shape[2:], kernel_sizes, strides, pads):
+    for n, k, s, (a, b) in zip(x.shape[2:], kernel_sizes, strides, pads, strict=False):
         last = -(-(n + a + b - k) // s) * s  # where the last window starts when rounding up
         overhang.append(
             (0, last + k - (n + a + b) if ceil_mode and (last < n + a or a + b == 0) else 0)
@@ -468,7 +473,7 @@ def _batch_norm(x, mean, variance, epsilon, gamma=1, beta=0) -> Array:
 
 
 def _instance_norm(x, epsilon, gamma=1, beta=0) -> Array:
-    over = dict(axis=tuple(range(2, x.ndim)), keepdims=True)
+    over = {"axis": tuple(range(2, x.ndim)), "keepdims": True}
     return (x - x.mean(**over)) / np.sqrt(x.var(**over) + epsilon) * _along(gamma, x.ndim) + _along(
         beta, x.ndim
     )
@@ -504,7 +509,10 @@ def _upsample(
 
 
 def _resize(x, shape, resized_dims, interpolation_mode, sampling_mode) -> Array:
-    sizes = [m or n for m, n in zip(shape[-int(resized_dims) :], x.shape[-int(resized_dims) :])]
+    sizes = [
+        m or n
+        for m, n in zip(shape[-int(resized_dims) :], x.shape[-int(resized_dims) :], strict=False)
+    ]
     return _resample(x, sizes, sampling_mode if interpolation_mode == "LINEAR" else "NEAREST")
 
 
@@ -521,7 +529,7 @@ def _lstm(x, initial_h, initial_c, direction, output_sequence, recurrent_activat
     passes += [(weight_ih_back, weight_hh_back, bias_back, -1)] * (direction == "bidirectional")
     gate, results = GATES[recurrent_activation], []
     for (w, u, b, step), h, c in zip(
-        passes, *(np.split(s, len(passes), 1) for s in (initial_h, initial_c))
+        passes, *(np.split(s, len(passes), 1) for s in (initial_h, initial_c)), strict=False
     ):
         history = []
         for frame in x[::step]:
@@ -532,7 +540,7 @@ def _lstm(x, initial_h, initial_c, direction, output_sequence, recurrent_activat
         results.append(
             (np.stack(history[:: -1 if results else 1]) if output_sequence else h[None], h, c)
         )
-    return [np.concatenate(part, -1) for part in zip(*results)]
+    return [np.concatenate(part, -1) for part in zip(*results, strict=False)]
 
 
 def _gru(
@@ -600,9 +608,14 @@ def _scatter(kind: str, data: Array, updates: Array, mode: str, **where: Any) ->
     if mode == "update":
         data[index] = updates
     else:
-        ufunc = dict(
-            add="add", sub="subtract", mul="multiply", div="divide", max="maximum", min="minimum"
-        )
+        ufunc = {
+            "add": "add",
+            "sub": "subtract",
+            "mul": "multiply",
+            "div": "divide",
+            "max": "maximum",
+            "min": "minimum",
+        }
         getattr(np, ufunc[mode]).at(data, index, updates)
     return data
 
@@ -634,7 +647,9 @@ def _lut_to_dense(indices, lut, **rest) -> Array:
         return NotImplemented
     blocks = (
         i // (n // m)
-        for i, n, m in zip(np.indices(indices.shape, sparse=True), indices.shape, lut.shape)
+        for i, n, m in zip(
+            np.indices(indices.shape, sparse=True), indices.shape, lut.shape, strict=False
+        )
     )
     return lut[(*blocks, indices, 0)]
 
@@ -744,12 +759,12 @@ class _Machine:
         return [self.convert(var, value) for var, value in zip(op.outputs, results, strict=True)]
 
     def execute(self, block: Block, arguments: Sequence[Any] = ()) -> list[Any]:
-        self.values.update(zip(block.inputs, arguments))
+        self.values.update(zip(block.inputs, arguments, strict=False))
         done: set[Operation] = set()
         for op in block.operations:
             if op.op_type == "const" or _is_constexpr(op):
                 continue
-            self.values.update(zip(op.outputs, self.evaluate(op)))
+            self.values.update(zip(op.outputs, self.evaluate(op), strict=False))
             if op.op_type == "coreml_update_state":
                 self.values[op.state] = self.values[op.outputs[0]]
             done.add(op)
@@ -804,7 +819,9 @@ def run(
         machine.values.update(
             {var: machine.convert(var, feed[key]) for key, var in block.inputs.items()}
         )
-        results = dict(zip((var.name for var in block.outputs), machine.execute(block)))
+        results = dict(
+            zip((var.name for var in block.outputs), machine.execute(block), strict=False)
+        )
     return {
         key: np.asarray(v)
         for key, v in (results | {k: machine.get(s) for k, s in states.items()}).items()

@@ -16,13 +16,13 @@ from . import mlpackage_oracle as oracle
 pytestmark = pytest.mark.full
 
 MODEL, WEIGHTS = "Data/com.apple.CoreML/model.mlmodel", "Data/com.apple.CoreML/weights/weight.bin"
-SMALL = dict(
-    hidden_size=64,
-    num_hidden_layers=1,
-    num_attention_heads=2,
-    intermediate_size=96,
-    initializer_range=0.15,
-)
+SMALL = {
+    "hidden_size": 64,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "intermediate_size": 96,
+    "initializer_range": 0.15,
+}
 
 
 class Net(nn.Module):

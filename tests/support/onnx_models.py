@@ -19,7 +19,7 @@ PIPER = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 SPOKEN = {
     "The weather is very nice today.": "ðə wˈɛðɚɹ ɪz vˈɛɹi nˈaɪs tədˈeɪ.",  # noqa: RUF001
     "Please open the door.": "plˈiːz ˈoʊpən ðə dˈoːɹ.",  # noqa: RUF001
-    "My brother works in a small office near the river.": "maɪ bɹˈʌðɚ wˈɜːks ɪn ɐ smˈɔːl ˈɑːfɪs nˌɪɹ ðə ɹˈɪvɚ.",  # noqa: E501, RUF001
+    "My brother works in a small office near the river.": "maɪ bɹˈʌðɚ wˈɜːks ɪn ɐ smˈɔːl ˈɑːfɪs nˌɪɹ ðə ɹˈɪvɚ.",  # noqa: RUF001
 }
 
 

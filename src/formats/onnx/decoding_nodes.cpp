@@ -58,14 +58,14 @@ class Decoder {
     if (encoding_.table_type != dtype) return false;
     std::vector<std::string> inputs{input, name_ + ".q", name_ + ".s"};
     if (encoding_.scheme.asymmetric) inputs.push_back(name_ + ".z");
-    // At level 4 the kernel rounds each block of activations to int8; no other is as fast as
-    // floats.
+    // At level 4 the kernel rounds each block of activations to int8. That is fast, but in longer
+    // blocks than these it costs more accuracy than the weights do.
     builder_.add("MatMulNBits", inputs,
                  {{"K", layout.columns()},
                   {"N", layout.rows()},
                   {"bits", int64_t{packed_.stored_bits()}},
                   {"block_size", block},
-                  {"accuracy_level", int64_t{4}}});
+                  {"accuracy_level", int64_t{block <= 32 ? 4 : 0}}});
     builder_.nodes.back().domain = "com.microsoft";
     builder_.graph().opsets.try_emplace("com.microsoft", 1);
     return true;

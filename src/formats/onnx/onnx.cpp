@@ -1,7 +1,6 @@
 #include "formats/onnx/onnx.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 #include "base/error.h"
@@ -74,19 +73,15 @@ class OnnxWriter final : public Writer {
                         const Magnitudes& magnitudes) const override {
     const Layout& layout = weight.weight_layout();
     const DType dtype = weight.values.dtype();
-    if (weight.role == Role::Product && scheme.method == Method::Affine && !standard_ops_) {
-      // MatMulNBits has a scale for each block in any case, so each may as well be its own.
-      Scheme blocks = scheme;
-      blocks.grouping = Grouping::Block;
-      blocks.group_size =
-          scheme.has_group_size() ? scheme.group_size : std::gcd<int64_t>(layout.inputs(), 128);
-      if (layout.inputs() % blocks.group_size != 0)
-        blocks = fit_groups(blocks, layout, is_kernel_block);
+    if (weight.role == Role::Product && scheme.grouping == Grouping::Block && !standard_ops_ &&
+        (dtype == DType::Float32 || dtype == DType::Float16)) {
+      // MatMulNBits wants scales of the weight's type, and a fallback should be a block that it
+      // takes.
+      const Scheme blocks = layout.inputs() % scheme.group_size == 0
+                                ? scheme
+                                : fit_groups(scheme, layout, is_kernel_block);
       const Encoding encoding{blocks, layout, dtype, dtype, /*signed_scales=*/true};
-      const bool stays_small = scheme.has_group_size() || blocks.group_size >= 32;
-      if (PackedWeight(encoding).kernel_block() > 0 && stays_small &&
-          (dtype == DType::Float32 || dtype == DType::Float16))
-        return encoding;
+      if (PackedWeight(encoding).kernel_block() > 0) return encoding;
     }
     const Scheme fitted = fit_groups(scheme, layout);
     const bool halves = dtype == DType::Float16 ||

@@ -30,7 +30,7 @@ class Folder {
     for_each_node(graph_.main, [&](const Node& node) { consider(node); });
     evaluate_pending();
     return rewrite_nodes(graph_, [&](const Node& node, GraphBuilder& builder) {
-      return take_branch(node, builder) || fold(node, builder);
+      return take_branch(node, builder) || fold(node, builder) || give_range_scalars(node, builder);
     });
   }
 
@@ -196,11 +196,29 @@ class Folder {
     const Body* branch =
         condition ? node.find<Body>(*condition != 0 ? "then_branch" : "else_branch") : nullptr;
     if (branch == nullptr || branch->outputs.size() != node.outputs.size()) return false;
+    if (std::ranges::any_of(node.outputs,
+                            [&](const std::string& name) { return !graph_.type_of(name).dtype; }))
+      return false;  // older opsets have no Identity for sequences
     builder.nodes = branch->nodes;
     for (size_t i = 0; i < node.outputs.size(); ++i)
       builder.nodes.push_back({"Identity", {branch->outputs[i]}, {node.outputs[i]}});
     // The copied nodes stay as they are for this round.
     for_each_node(*branch, [&](const Node& inner) { copied_.insert(&inner); });
+    return true;
+  }
+
+  /// Runtimes take a vector of one for a scalar, but only while its shape is not known at load.
+  bool give_range_scalars(const Node& node, GraphBuilder& builder) const {
+    const auto is_vector = [&](const std::string& name) {
+      return graph_.type_of(name).sizes() == Shape{1};
+    };
+    if (!node.is("Range") || copied_.contains(&node) ||
+        std::ranges::none_of(node.inputs, is_vector))
+      return false;
+    Node range = node;
+    for (std::string& input : range.inputs)
+      if (is_vector(input)) input = builder.add_with_axes("Squeeze", input, {0});
+    builder.nodes.push_back(std::move(range));
     return true;
   }
 

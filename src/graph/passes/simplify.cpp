@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/parallel.h"
 #include "graph/passes/passes.h"
 
@@ -6,16 +8,15 @@ namespace {
 
 /// Exporters declare sizes that hold only for their example input; folding must not trust them.
 void forget_declared_sizes(Graph& graph) {
-  for_each_body(graph.main, [&](const Body& body) {
-    const auto forget = [&](const std::string& name) {
-      if (const auto found = graph.types.find(name); found != graph.types.end())
-        found->second.dims.reset();
-    };
-    if (&body != &graph.main)
-      for (const std::string& input : body.inputs) forget(input);
-    for (const Node& node : body.nodes)
-      if (node.domain.empty())
-        for (const std::string& output : node.outputs) forget(output);
+  const auto forget = [&](const std::string& name) {
+    if (const auto found = graph.types.find(name); found != graph.types.end())
+      found->second.dims.reset();
+  };
+  for_each_node(graph.main, [&](const Node& node) {
+    if (node.domain.empty()) std::ranges::for_each(node.outputs, forget);
+    // A loop's first two inputs are its counter and its condition, whose shapes the runtime needs.
+    if (const Body* body = node.is("Loop") ? node.find<Body>("body") : nullptr)
+      for (size_t i = 2; i < body->inputs.size(); ++i) forget(body->inputs[i]);
   });
 }
 
