@@ -2,6 +2,7 @@
 channels:
   - conda-forge
 dependencies:
+  - clang-22=22.1  # the headers that clang-tidy needs
   - clang-format=22.1
   - clang-tools=22.1
   - numpy=2.3
