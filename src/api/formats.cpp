@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "formats/boopit/boopit.h"
 #include "formats/coreml/coreml.h"
+#include "formats/mnn/mnn.h"
 #include "formats/numpy/numpy.h"
 #include "formats/onnx/onnx.h"
 #include "formats/safetensors/safetensors.h"
@@ -37,8 +38,9 @@ namespace {
 const std::vector<Format>& all_formats() {
   // A format comes before those whose test it would also pass.
   static const std::vector<Format> formats{
-      coreml::format(),     boopit::format(),    safetensors::format(), torch::format(),
-      torch::nemo_format(), numpy::npz_format(), numpy::npy_format(),   onnx_format::format(),
+      coreml::format(),    boopit::format(),     safetensors::format(),
+      torch::format(),     torch::nemo_format(), numpy::npz_format(),
+      numpy::npy_format(), mnn::format(),        onnx_format::format(),
   };
   return formats;
 }

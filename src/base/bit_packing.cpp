@@ -73,6 +73,37 @@ void unpack_run(const uint8_t* packed, int64_t count, uint8_t flip, uint8_t* out
   }
 }
 
+// Read from its last byte, a stream of this order is one of the other, with its codes reversed.
+template <int kBits>
+void pack_run_high_first(const uint8_t* codes, int64_t count, uint8_t* out) {
+  const auto packed = [](uint64_t word) {
+    return __builtin_bswap64(squeeze<kBits>(__builtin_bswap64(word)) << (64 - 8 * kBits));
+  };
+  for (; count >= 8; count -= 8, codes += 8, out += kBits) {
+    const uint64_t word = packed(load_bytes(codes, 8));
+    std::memcpy(out, &word, kBits);
+  }
+  const uint64_t word = packed(load_bytes(codes, count));
+  std::memcpy(out, &word, packed_size(count, kBits));
+}
+
+template <int kBits>
+void unpack_run_high_first(const uint8_t* packed, int64_t count, uint8_t* out) {
+  for (; count > 0; count -= 8, packed += kBits, out += 8) {
+    const int64_t codes = std::min<int64_t>(count, 8);
+    const uint64_t stream = __builtin_bswap64(load_bytes(packed, packed_size(codes, kBits)));
+    const uint64_t word = __builtin_bswap64(spread<kBits>(stream >> (64 - 8 * kBits)));
+    std::memcpy(out, &word, codes);
+  }
+}
+
+template <int... kIndex>
+constexpr auto high_first_kernels(std::integer_sequence<int, kIndex...> /*widths*/) {
+  return std::array{
+      std::pair{&pack_run_high_first<kIndex + 1>, &unpack_run_high_first<kIndex + 1>}...};
+}
+constexpr auto kHighFirstKernels = high_first_kernels(std::make_integer_sequence<int, 7>());
+
 template <int... kIndex>
 constexpr auto kernels(std::integer_sequence<int, kIndex...> /*widths*/) {
   return std::array{std::pair{&pack_run<kIndex + 1>, &unpack_run<kIndex + 1>}...};
@@ -100,6 +131,28 @@ Bytes unpack_bits(const Bytes& packed, int64_t count, int bits, uint8_t flip) {
   parallel_ranges(count, kCodesPerTask, [&](int64_t begin, int64_t end) {
     kKernels.at(bits - 1).second(packed.data() + begin / 8 * bits, end - begin, flip,
                                  out.data() + begin);
+  });
+  return out.share();
+}
+
+Bytes pack_bits_high_first(const Bytes& codes, int bits) {
+  if (bits == 8) return codes;
+  const auto count = static_cast<int64_t>(codes.size());
+  const Buffer out(packed_size(count, bits));
+  parallel_ranges(count, kCodesPerTask, [&](int64_t begin, int64_t end) {
+    kHighFirstKernels.at(bits - 1).first(codes.data() + begin, end - begin,
+                                         out.data() + begin / 8 * bits);
+  });
+  return out.share();
+}
+
+Bytes unpack_bits_high_first(const Bytes& packed, int64_t count, int bits) {
+  expect(std::cmp_equal(packed.size(), packed_size(count, bits)), "as many bits as codes need");
+  if (bits == 8) return packed;
+  const Buffer out(count);
+  parallel_ranges(count, kCodesPerTask, [&](int64_t begin, int64_t end) {
+    kHighFirstKernels.at(bits - 1).second(packed.data() + begin / 8 * bits, end - begin,
+                                          out.data() + begin);
   });
   return out.share();
 }

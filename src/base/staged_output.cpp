@@ -30,6 +30,10 @@ void remove_abandoned(const fs::path& parent) {
   }
 }
 
+fs::path aside_name(const fs::path& path) {
+  return fmt::format("{}.old-{}", path.string(), getpid());
+}
+
 /// Afterwards, whatever was at `to` is at `from` or gone.
 void replace(const fs::path& from, const fs::path& to) {
   if (std::rename(from.c_str(), to.c_str()) == 0) return;
@@ -37,7 +41,7 @@ void replace(const fs::path& from, const fs::path& to) {
     platform::fail_with_errno(to, "replace");
   if (platform::exchange(from, to)) return;
   // Network file systems cannot swap. The old output waits under a visible name meanwhile.
-  const fs::path aside = fmt::format("{}.old-{}", to.string(), getpid());
+  const fs::path aside = aside_name(to);
   fs::rename(to, aside);
   fs::rename(from, to);
   fs::rename(aside, from);
@@ -96,9 +100,22 @@ void StagedOutput::write(ByteSpan bytes) const {
 
 void StagedOutput::commit() {
   const fs::path parent = folder_of(destination_);
+  // MNN fixes the name of a model's weight file, so the two cannot be replaced in one step. The
+  // old pair waits under another name, and no model ever has the other's weights.
+  const auto weights_of = [](const fs::path& model) { return model.string() + ".weight"; };
+  const fs::path aside = aside_name(destination_);
+  const bool moves_aside = fs::exists(weights_of(path())) && fs::exists(destination_) &&
+                           fs::exists(weights_of(destination_));
+  if (moves_aside) {
+    fs::rename(destination_, aside);
+    fs::rename(weights_of(destination_), weights_of(aside));
+  }
   for (const fs::path& entry : folder_entries(folder_))
     if (entry != path()) replace(entry, parent / entry.filename());
   replace(path(), destination_);
+  if (!moves_aside) return;
+  fs::remove(aside);
+  fs::remove(weights_of(aside));
 }
 
 }  // namespace snugfit

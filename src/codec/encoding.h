@@ -19,6 +19,8 @@ struct Encoding {
   bool signed_scales = false;
   /// BitNet b1.58's scale, mean |w|, in place of the one of least error.
   bool absmean = false;
+  /// A palette's entries are whole multiples of 1/127 of its largest magnitude.
+  bool byte_palette = false;
 
   bool operator==(const Encoding&) const = default;
 

@@ -44,6 +44,12 @@ void fill_palette(const Distribution& values, DType table_type, std::span<float>
   round_to(table_type, palette);
 }
 
+void round_to_bytes(std::span<float> palette) {
+  const float step = peak_of(palette) / INT8_MAX;
+  if (step == 0) return;
+  for (float& entry : palette) entry = std::round(entry / step) * step;
+}
+
 /// A channel with a large scale must not overflow with an entry that another channel needed.
 void keep_products_finite(const Encoding& encoding, std::span<const float> palette,
                           std::span<float> scales) {
@@ -101,6 +107,7 @@ void encode_palettes(const Matrix& matrix, Encoded& encoded, uint8_t* codes) {
     const auto palette =
         std::span(encoded.palettes).subspan(group * encoding.levels(), encoding.levels());
     fill_palette(histogram.distribution, encoding.table_type, palette);
+    if (encoding.byte_palette) round_to_bytes(palette);
     if (encoding.scheme.channel_scales)
       keep_products_finite(encoding, palette,
                            std::span(encoded.scales).subspan(rows.begin, rows_per_palette));

@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include "engine/graph_runner.h"
+#include "engine/mnn_runner.h"
 #include "formats/onnx/libonnx.h"
 
 namespace snugfit {
@@ -11,6 +12,7 @@ void Runner::run_all(size_t count, const std::function<Sample(size_t)>& inputs,
 }
 
 std::vector<std::unique_ptr<Runner>> runners_for(const Model& model, const RunnerRequest& request) {
+  if (model.format == "mnn") return mnn_runners(model, request);
   std::vector<std::unique_ptr<Runner>> runners;
   runners.push_back(std::make_unique<GraphRunner>(model.runnable(), request));
   if (model.format == "mlpackage")

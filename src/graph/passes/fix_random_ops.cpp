@@ -8,7 +8,7 @@ namespace snugfit {
 
 // The noise must have whatever shape the op would give, so it is cut from a pool at run time.
 bool fix_random_ops(Graph& graph) {
-  constexpr int64_t kPoolSize = 262'139;  // a prime, so that no row length repeats it
+  constexpr int64_t kPoolSize = Noise::kPoolSize;
   uint64_t seed = 0;
   return rewrite_nodes(graph, [&](const Node& node, GraphBuilder& builder) {
     if (!is_any(node, {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}))
@@ -16,9 +16,7 @@ bool fix_random_ops(Graph& graph) {
     const bool normal = node.op.starts_with("RandomNormal");
     const float offset = normal ? node.get("mean", 0.0F) : node.get("low", 0.0F);
     const float spread = normal ? node.get("scale", 1.0F) : node.get("high", 1.0F) - offset;
-    Noise noise(++seed);
-    std::vector<float> pool(kPoolSize);
-    for (float& value : pool) value = offset + spread * (normal ? noise.normal() : noise.uniform());
+    std::vector<float> pool = Noise(++seed).pool(normal, offset, spread);
 
     const bool like = node.op.ends_with("Like");
     const DType own_type =

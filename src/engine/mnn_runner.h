@@ -1,0 +1,10 @@
+#pragma once
+
+#include "engine/runner.h"
+
+namespace snugfit {
+
+/// MNN's own runtime, in its default mode and then in its low-memory mode.
+std::vector<std::unique_ptr<Runner>> mnn_runners(const Model& model, const RunnerRequest& request);
+
+}  // namespace snugfit

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "formats/mnn/lowering/rules.h"
+
+namespace snugfit::mnn {
+namespace {
+
+/// Reduces over a node's axes, be they fixed or given at run time.
+class Reducer {
+ public:
+  explicit Reducer(const Site& site) : site_(site) {
+    std::optional<Shape> axes = site.integers("axes", 1);
+    if (!axes && (!site.has(1) || site.known_size(1, 0) == 0)) axes.emplace();
+    if (!axes && site.known_size(1, 0) < 0) fail("the number of its axes is unknown");
+    if (!axes) given_axes_ = site.in(1);
+    for (const int64_t axis : axes.value_or(Shape())) axes_.push_back(site.axis(axis));
+    does_nothing_ = axes && axes->empty() && site.flag("noop_with_empty_axes");
+    const Shape sizes = site.sizes(0).value_or(Shape());
+    is_empty_ = std::ranges::count(sizes, 0) > 0;
+  }
+
+  Value operator()(Reduction operation, Value x, bool keep_dims) const {
+    if (does_nothing_) return x;
+    if (!is_empty_) return apply(operation, x, keep_dims);
+    return fill(shape_of(apply(Reduction::Sum, x, keep_dims)),
+                site_.builder.scalar(of_nothing(operation), x.is_float));
+  }
+
+ private:
+  Value apply(Reduction operation, Value x, bool keep_dims) const {
+    if (!given_axes_) return reduce(operation, x, axes_, keep_dims);
+    Table parameters;
+    parameters.byte(reduction_field::Operation, fmt::underlying(operation))
+        .flag(reduction_field::KeepDims, keep_dims);
+    return site_.builder.add(op::kReduction, {x, given_axes_}, x.is_float, std::move(parameters));
+  }
+
+  double of_nothing(Reduction operation) const {
+    const bool is_bool = site_.type(0).dtype == DType::Bool;
+    if (operation == Reduction::Max) return is_bool ? 0 : -HUGE_VAL;
+    if (operation == Reduction::Min) return is_bool ? 1 : HUGE_VAL;
+    return operation == Reduction::Prod ? 1 : 0;
+  }
+
+  const Site& site_;
+  Shape axes_;
+  Value given_axes_;
+  bool does_nothing_ = false;
+  bool is_empty_ = false;
+};
+
+Value index_of_extreme(OpKind kind, Value x, int64_t axis) {
+  return x.builder->add(kind, {as_float(x)}, false, Table().integer(1, 1).integer(2, axis));
+}
+
+Value softmax_along(const std::string& op, Value x, int64_t axis) {
+  if (op == "Softmax") return x.builder->add(op::kSoftmax, {x}, true, Table().integer(0, axis));
+  if (op == "LogSoftmax") {
+    const Value shifted = x - reduce(Reduction::Max, x, {axis}, true);
+    return shifted -
+           unary(Unary::Log, reduce(Reduction::Sum, unary(Unary::Exp, shifted), {axis}, true));
+  }
+  expect(axis < 0, "an axis that counts from the end");
+  const Value best = unsqueeze(index_of_extreme(op::kArgMax, x, axis), {axis});
+  return as_float(equals(best, along(range(0, size_of(x, axis)), axis, 0)));
+}
+
+}  // namespace
+
+void lower_reduce(const Site& site) {
+  const Reducer reducer(site);
+  const bool keeps = site.node.integer("keepdims", 1) != 0;
+  const std::string kind = site.node.op.substr(std::string_view("Reduce").size());
+  const Value x = site.in(0);
+  const auto sum = [&](Value terms) { return reducer(Reduction::Sum, terms, keeps); };
+  static const std::map<std::string, Reduction> plain{{"Max", Reduction::Max},
+                                                      {"Mean", Reduction::Mean},
+                                                      {"Min", Reduction::Min},
+                                                      {"Prod", Reduction::Prod},
+                                                      {"Sum", Reduction::Sum}};
+  if (plain.contains(kind)) return site.out(reducer(plain.at(kind), x, keeps));
+  if (kind == "L1") return site.out(sum(unary(Unary::Abs, x)));
+  if (kind == "SumSquare") return site.out(sum(unary(Unary::Square, x)));
+  if (!x.is_float) fail("only floats are supported");
+  if (kind == "L2") return site.out(unary(Unary::Sqrt, sum(unary(Unary::Square, x))));
+  if (kind == "LogSum") return site.out(unary(Unary::Log, sum(x)));
+  // A finite shift keeps an infinite input from giving NaN.
+  const double most = largest_finite(DType::Float32);
+  const Value shift = clamp(reducer(Reduction::Max, x, true), -most, most);
+  const Value rest = unary(Unary::Log, sum(unary(Unary::Exp, x - shift)));
+  site.out(rest + reducer(Reduction::Max, x, keeps));
+}
+
+void lower_arg_extreme(const Site& site) {
+  const OpKind kind = site.node.is("ArgMax") ? op::kArgMax : op::kArgMin;
+  const int64_t axis = site.axis(site.node.integer("axis", 0));
+  const bool last = site.flag("select_last_index");
+  Value index = index_of_extreme(kind, last ? reversed(site.in(0), axis) : site.in(0), axis);
+  if (last) index = site.size(0, axis) - 1 - index;
+  site.out(site.node.integer("keepdims", 1) != 0 ? unsqueeze(index, {axis}) : index);
+}
+
+void lower_softmax(const Site& site) {
+  const bool flattens = site.opset() < 13;
+  int64_t axis = site.axis(site.node.integer("axis", flattens ? 1 : -1));
+  if (axis >= 0 && (site.sizes(0) || site.node.is("Hardmax"))) axis -= site.rank(0);
+  const Value x = site.in(0);
+  if (!flattens || axis == -1) return site.out(softmax_along(site.node.op, x, axis));
+  const Value rows = site.builder.add(op::kFlatten, {x}, true, Table().integer(0, axis));
+  const Value result = softmax_along(site.node.op, rows, -1);
+  site.out(reshape_exactly(result, shape_of(x)));
+}
+
+void lower_cum_sum(const Site& site) {
+  const Value x = site.in(0);
+  site.out(site.builder.add(op::kCumSum, {x, site.in(1)}, x.is_float,
+                            Table().flag(0, site.flag("exclusive")).flag(1, site.flag("reverse"))));
+}
+
+void lower_top_k(const Site& site) {
+  Builder& builder = site.builder;
+  const Value x = site.in(0);
+  const Value count = site.has(1) ? site.in(1) : builder.integers({site.node.integer("k", 0)});
+  const Value axis = builder.integers({site.axis(site.node.integer("axis", -1))});
+  const Op op{op::kTopK, Table().flag(1, true).flag(2, site.node.integer("largest", 1) != 0)};
+  const Values results = builder.add(op, {x, count, axis}, {x.is_float, false});
+  site.out(results[0], 0);
+  site.out(results[1], 1);
+}
+
+}  // namespace snugfit::mnn

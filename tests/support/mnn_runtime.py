@@ -1,0 +1,69 @@
+"""MNN's own runtime and converter, which judge our files.
+
+`MNN.tools` and the `mnnconvert` command are never used: they install a package and send usage data.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import MNN
+import numpy as np
+
+MODES = {"default": 0, "low memory": 2}
+TYPES = {
+    "float32": MNN.expr.float,
+    "int32": MNN.expr.int,
+    "uint8": MNN.expr.uint8,
+    "int8": MNN.expr.int8,
+}
+
+
+def _variable(array):
+    array = np.asarray(array)
+    if array.dtype.name not in TYPES:
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    flat = np.ascontiguousarray(array).reshape(-1)
+    return MNN.expr.const(flat, list(array.shape), MNN.expr.NCHW, TYPES[array.dtype.name])
+
+
+def _array(variable):
+    return np.zeros(variable.shape) if 0 in variable.shape else np.array(variable.read())
+
+
+class Module:
+    """Maps inputs by name to outputs by name."""
+
+    def __init__(self, path, mode="default", threads=1):
+        self.path = str(path)
+        self.runtime = MNN.nn.create_runtime_manager(
+            ({"backend": 0, "memory": MODES[mode], "numThread": threads},)
+        )
+        self.module = MNN.nn.load_module_from_file(self.path, [], [], runtime_manager=self.runtime)
+        info = self.module.get_info()
+        self.inputs, self.outputs = info["inputNames"], info["outputNames"]
+
+    def __call__(self, inputs):
+        results = self.module.onForward([_variable(inputs[name]) for name in self.inputs])
+        if len(results) != len(self.outputs):
+            raise RuntimeError(f"MNN cannot run {self.path}")
+        return dict(zip(self.outputs, map(_array, results), strict=True))
+
+
+def relative_error(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    actual, expected = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+def converter_arguments(source, output, *options):
+    files = ["--modelFile", source, "--MNNModel", output]
+    return [str(word) for word in ("mnnconvert", "-f", "ONNX", *files, *options)]
+
+
+def mnnconvert(source, output, *options):
+    code = "import sys, _tools; _tools.mnnconvert(sys.argv[1:])"
+    command = [sys.executable, "-c", code, *converter_arguments(source, output, *options)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert Path(output).exists(), done.stdout + done.stderr
+    return output
