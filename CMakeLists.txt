@@ -29,6 +29,9 @@ find_package(ONNX REQUIRED)
 # Only its header: the library is loaded when a command first needs it.
 find_path(onnxruntime_headers onnxruntime_c_api.h PATH_SUFFIXES onnxruntime onnxruntime/core/session REQUIRED)
 find_package(Threads REQUIRED)
+foreach(name blis sndfile soxr)
+  find_library(${name}_library ${name} REQUIRED)
+endforeach()
 find_package(yaml-cpp REQUIRED)
 find_package(ZLIB REQUIRED)
 
@@ -64,7 +67,8 @@ target_include_directories(snugfit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR
 set_source_files_properties(src/api/inspect.cpp PROPERTIES COMPILE_DEFINITIONS SNUGFIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(snugfit PRIVATE
   $<BUILD_INTERFACE:snugfit_internal> hwy::hwy libdeflate::libdeflate_shared miniz::miniz
-  ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS})
+  ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS}
+  ${blis_library} ${sndfile_library} ${soxr_library})
 set_source_files_properties(src/engine/session.cpp PROPERTIES COMPILE_OPTIONS -isystem${onnxruntime_headers})
 if(NOT APPLE)
   # Calls within the library need no look-up at start, which is most of a small job's time.

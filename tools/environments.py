@@ -51,7 +51,7 @@ def ensure(file: Path) -> Path:
     digest = hashlib.sha256(" ".join([*specs, pinned]).encode()).hexdigest()[:10]
     cache = Path(os.environ.get("SNUGFIT_CACHE", Path.home() / ".cache/snugfit"))
     cache.mkdir(parents=True, exist_ok=True)
-    prefix = cache / f"env-{digest}"
+    prefix = (cache / f"env-{digest}").resolve()
     with (cache / "env.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (prefix / ".complete").exists():

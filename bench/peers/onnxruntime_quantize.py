@@ -1,17 +1,23 @@
-"""SOURCE OUTPUT int8|int4: compresses with ONNX Runtime's own quantizers."""
+"""SOURCE OUTPUT int8|int4|gptq [DATA]: compresses with ONNX Runtime's own quantizers."""
 
 import logging
 import sys
+from pathlib import Path
 
+import numpy as np
 import onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import GPTQWeightOnlyQuantConfig, MatMulNBitsQuantizer
 
 logging.disable(logging.WARNING)
-source, output, scheme = sys.argv[1:]
+source, output, scheme = sys.argv[1:4]
 if scheme == "int8":
     quantize_dynamic(source, output, per_channel=True, weight_type=QuantType.QInt8)
 else:
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True)
+    method = None
+    if scheme == "gptq":
+        samples = [dict(np.load(file)) for file in sorted(Path(sys.argv[4]).iterdir())]
+        method = GPTQWeightOnlyQuantConfig(samples, block_size=32, actorder=False)
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True, algo_config=method)
     quantizer.process()
     quantizer.model.save_model_to_file(output)

@@ -19,6 +19,9 @@ struct Options {
   std::string recipe;
   std::vector<std::string> drop;
   std::string precision;
+  std::string calibrate;
+  std::string budget;
+  std::string profile;
 
   // How to write it
   std::string format;
@@ -44,6 +47,7 @@ struct Options {
   std::vector<std::string> carry;  ///< "OUTPUT_PREFIX=INPUT_PREFIX"
   std::optional<double> max_error;
   bool exhaustive = false;
+  std::string report;
 
   int threads = 0;  ///< 0 for every core
 };

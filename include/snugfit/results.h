@@ -39,6 +39,11 @@ struct ModelInfo {
   std::vector<std::string> warnings;
 };
 
+struct SampleError {
+  std::string sample;
+  double error = 0;
+};
+
 /// How one output, or one tensor of a checkpoint, differs from the reference's.
 struct Comparison {
   std::string name;
@@ -56,6 +61,7 @@ struct Comparison {
   std::string first_broken_sample;  ///< with either of those
   std::string worst_sample;
   double worst_error = 0;
+  std::vector<SampleError> worst_samples;  ///< the worst few
 };
 
 /// Bits are in the model's order; '?' is a NaN or an infinity.
@@ -64,6 +70,20 @@ struct Counterexample {
   std::string inputs;
   std::string expected;
   std::string actual;
+};
+
+struct WordChange {
+  std::string sample;
+  std::string reference;
+  std::string candidate;
+};
+
+/// What a CTC model's candidate says, against what its reference says.
+struct Transcripts {
+  int64_t words = 0;
+  int64_t word_errors = 0;
+  double word_error_rate = 0;
+  std::vector<WordChange> changes;
 };
 
 struct VerifyResult {
@@ -81,6 +101,8 @@ struct VerifyResult {
   double error = 0;  ///< the largest of `outputs`
   std::vector<Comparison> outputs;
   std::string first_layer;  ///< where the two part, on failure
+
+  std::optional<Transcripts> transcripts;
 
   int64_t wrong_cases = 0;
   bool whole_domain = false;
@@ -101,6 +123,16 @@ struct RunResult {
   int64_t samples = 0;
   std::vector<Port> arrays;
   std::vector<std::string> warnings;
+};
+
+/// The errors are on the held-out samples: KL divergence for logits, else relative squared error.
+struct CalibrationResult {
+  int64_t samples = 0;
+  int64_t held_out = 0;
+  int64_t layers = 0;
+  double error_before = 0;
+  double error_after = 0;
+  bool used = false;  ///< if it was no better, the weights were rounded plainly
 };
 
 struct TensorResult : TensorInfo {
@@ -127,6 +159,8 @@ struct WriteResult {
   double squared_signal = 0;           ///< of those tensors, to combine errors by
   std::string worst_tensor;
   std::optional<double> worst_error;
+  std::optional<CalibrationResult> calibration;
+  std::string recipe;  ///< where a search saved its plan
   std::optional<VerifyResult> comparison;  ///< with the source's outputs, if there were inputs
   std::vector<TensorResult> tensors;
   std::vector<WriteResult> models;

@@ -45,11 +45,17 @@ std::string to_text(const ModelInfo& info);
 std::string to_text(const WriteResult& result);
 std::string to_text(const SweepResult& result);
 std::string to_text(const RunResult& result);
+std::string to_text(const CalibrationResult& result);
 std::string to_text(const VerifyResult& result);
 std::string to_json(const ModelInfo& info);
 std::string to_json(const WriteResult& result);
 std::string to_json(const SweepResult& result);
 std::string to_json(const RunResult& result);
 std::string to_json(const VerifyResult& result);
+
+/// The page that --report writes.
+std::string to_html(const WriteResult& result);
+std::string to_html(const SweepResult& result);
+std::string to_html(const VerifyResult& result);
 
 }  // namespace snugfit

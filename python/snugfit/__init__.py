@@ -8,7 +8,7 @@ from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
 from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
-from ._results import (
+from ._results import (CalibrationResult, SampleError, Transcripts, WordChange,
     Comparison,
     Counterexample,
     ModelInfo,
@@ -24,7 +24,7 @@ from ._results import (
 
 _runtimes.announce()
 
-__all__ = [
+__all__ = ["CalibrationResult", "SampleError", "Transcripts", "WordChange",
     "CheckFailed",
     "Comparison",
     "Counterexample",

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from . import _core
-from ._options import (
+from ._options import (CompressOptions,
     Path,
     Progress,
     ReadOptions,
@@ -50,16 +50,17 @@ def compress(
     scheme: str | None = None,
     *,
     progress: Progress | None = None,
-    **options: Unpack[RuleOptions],
+    **options: Unpack[CompressOptions],
 ) -> WriteResult:
     """Writes a model with compressed weights, in the format of the output's extension.
 
     `model` is a file, a folder of models, or a dict of NumPy arrays or torch tensors.
     `scheme` is "int8" (the default), "int4", "lut6", "ternary" and so on.
+    With no scheme, `budget`, `max_error`, `exhaustive` or `truth` has one chosen for each tensor.
     `progress(stage, done, total)` may be called from any thread.
     Raises `Error` on bad input, and `CheckFailed` if a limit is missed; nothing is then written.
     """
-    encoded = encode(RuleOptions, options, scheme=scheme)
+    encoded = encode(CompressOptions, options, scheme=scheme)
     return from_reply(WriteResult, _write(model, output, True, encoded, progress))
 
 

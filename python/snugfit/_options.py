@@ -30,6 +30,8 @@ class CheckOptions(RunOptions, total=False):
     """An .npz, or a folder of them, on which to compare outputs."""
     max_error: float
     """The largest relative L2 error of the outputs that passes."""
+    report: Path
+    """Where to write a self-contained .html page."""
 
 
 class VerifyOptions(CheckOptions, total=False):
@@ -73,10 +75,19 @@ class RuleOptions(WriteOptions, total=False):
     """Schemes for some tensors: {"decoder.*": "int8"} or "decoder.*=int8". The last match wins."""
     recipe: Path
     """A TOML file of such rules."""
+    calibrate: Path
+    """Fits the weights to these inputs: an .npz, or a folder of .npz or audio files."""
+    profile: str
+    """With "neural-engine", only palettes and scales per channel are used."""
+
+
+class CompressOptions(RuleOptions, VerifyOptions, total=False):
+    budget: int | str
+    """Chooses the schemes of least error within this size."""
 
 
 _LISTS = {"set", "drop", "schemes", "carry", "shape"}
-_NUMBERS_AS_TEXT = {"max_size"}
+_NUMBERS_AS_TEXT = {"max_size", "budget"}
 
 
 def _sizes(value: Any) -> Any:

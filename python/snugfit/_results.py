@@ -58,6 +58,41 @@ class ModelInfo(Printable):
 
 
 @dataclass(frozen=True)
+class SampleError:
+    sample: str
+    error: float
+
+
+@dataclass(frozen=True)
+class WordChange:
+    sample: str
+    reference: str
+    candidate: str
+
+
+@dataclass(frozen=True)
+class Transcripts:
+    """What a CTC model's candidate says, against what its reference says."""
+
+    words: int
+    word_errors: int
+    word_error_rate: float
+    changes: list[WordChange]
+
+
+@dataclass(frozen=True)
+class CalibrationResult:
+    """The errors are on the held-out samples: KL for logits, else relative squared error."""
+
+    samples: int
+    held_out: int
+    layers: int
+    error_before: float
+    error_after: float
+    used: bool
+
+
+@dataclass(frozen=True)
 class Comparison:
     """How one output, or one tensor, differs from the reference's. `error` is relative L2."""
 
@@ -75,6 +110,7 @@ class Comparison:
     first_broken_sample: str
     worst_sample: str
     worst_error: float
+    worst_samples: list[SampleError]
 
 
 @dataclass(frozen=True)
@@ -104,6 +140,7 @@ class VerifyResult(Printable):
     error: float
     outputs: list[Comparison]
     first_layer: str
+    transcripts: Transcripts | None
     wrong_cases: int
     whole_domain: bool
     smallest_logit: float | None
@@ -157,6 +194,8 @@ class WriteResult(Printable):
     weight_error: float | None
     worst_tensor: str
     worst_error: float | None
+    calibration: CalibrationResult | None
+    recipe: str
     comparison: VerifyResult | None
     tensors: list[TensorResult] = field(repr=False)
     models: list["WriteResult"]

@@ -9,29 +9,11 @@
 #include "api/verify.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "snugfit/snugfit.h"
+#include "verify/compare.h"
 
 namespace snugfit {
 namespace {
-
-void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>& sources) {
-  for (const std::string& pattern : patterns) {
-    size_t dropped = 0;
-    const auto matches = [&](const std::string& name) { return matches_glob(pattern, name); };
-    for (const Source& source : sources) {
-      for (Constant& constant : source.model->constants) {
-        dropped += std::erase_if(constant.aliases, matches);
-        if (!matches(constant.name) || constant.aliases.empty()) continue;
-        constant.name = constant.aliases.front();
-        constant.aliases.erase(constant.aliases.begin());
-        ++dropped;
-      }
-      dropped += std::erase_if(source.model->constants,
-                               [&](const Constant& c) { return matches(c.name); });
-    }
-    if (dropped == 0)
-      fail("--drop {} matches no tensor; \"snugfit inspect\" lists their names", pattern);
-  }
-}
 
 /// "w8" for the width that holds most of the weights; "fp32" or "fp16" if they are floats.
 std::string bits_label(const Model& model, const Plan& plan) {
@@ -81,71 +63,60 @@ std::string why_nothing_compresses(const WriteResult& result) {
 
 }  // namespace
 
-Inputs::Inputs(Sources opened, const Format* format, bool compress, const Options& options)
-    : sources(std::move(opened)), components(component_names(sources.models)) {
-  drop_tensors(options.drop, sources.models);
-  for (const Source& source : sources.models) {
-    files.insert(files.end(), source.model->files.begin(), source.model->files.end());
-    in_context(source.model->path.native(), [&] {
-      const Format& target = format != nullptr ? *format : writable_format(source.model->format);
-      if (target.has_graph && !options.drop.empty())
-        fail("--drop is for checkpoints; a graph needs all its tensors");
-      if (target.name != "mnn" && !options.biz_code.empty()) fail("--biz-code is for .mnn outputs");
-      if (target.name != "onnx" && options.standard_ops)
-        fail("--standard-ops is for .onnx outputs");
-      if (!target.has_graph && !options.target.empty())
-        fail("--target does not apply to {}", target.name);
-      if (target.name != "boopit" && !(options.config.empty() && options.extra.empty()))
-        fail("--config and --extra are for .boopit outputs");
-      prepared.emplace_back(source, target, compress, options);
-    });
-  }
-  for (const std::string& file : {options.recipe, options.inputs})
-    if (fs::is_regular_file(file)) files.emplace_back(file);
-}
-
-Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request,
-             const Options& options)
-    : inputs_(inputs), output_(named_path(output)), into_(into), options_(options) {
-  for (size_t i = 0; i < inputs.prepared.size(); ++i) {
-    Prepared& prepared = inputs.prepared[i];
-    const std::string& stem = inputs.sources.models[i].stem;
-    request.model_names = {stem, inputs.components[i]};
-    const Job& job = *in_context(prepared.source->path.native(),
-                                 [&] { return &jobs_.emplace_back(prepared, request); });
-    paths_.push_back(into == Into::File
-                         ? output_
-                         : output_ / file_name(options.name, stem,
-                                               bits_label(*prepared.model, job.plan()),
-                                               prepared.format));
-    require_replaceable(paths_.back(), job.draft().paths(paths_.back()), inputs.files,
-                        options.in_place);
-  }
-  std::set<fs::path> taken(paths_.begin(), paths_.end());
-  if (taken.size() < paths_.size())
-    fail("{}: two models would get one name there", output_.string());
-  if (into == Into::Folder) {
-    for (const fs::path& file : inputs.sources.side_files) {
-      const fs::path copy = output_ / file.filename();
-      if (contains_path(copy, file)) continue;  // it is there already
-      if (!taken.insert(copy).second) fail("{}: two files would get this name", copy.string());
-      require_replaceable(copy, {}, inputs.files, options.in_place);
-      side_files_.push_back(file);
-    }
-  }
+Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request, const Options& options, const Monitor& monitor)
+    : inputs_(inputs), output_(named_path(output)), into_(into), options_(options), monitor_(monitor), comparisons_(inputs.prepared.size()) {
+  // A search takes time, so what is plainly wrong with the output is found before it.
+  if (into == Into::File) require_replaceable(output_, {}, inputs.files, options.in_place);
+  if (into == Into::Folder)
+    for (const fs::path& file : inputs.sources.side_files)
+      if (!contains_path(output_ / file.filename(), file)) side_files_.push_back(file);  // else it is there already
+  plan_jobs(request);
+  place_outputs();
   require_effect(request);
   require_size(options.max_size);
+}
+
+void Batch::plan_jobs(PlanRequest& request) {
+  if (is_search(options_, request)) {
+    int64_t side_bytes = 0;
+    for (const fs::path& file : side_files_) side_bytes += size_on_disk(file);
+    jobs_ = search_schemes(inputs_, request, side_bytes, options_, monitor_);
+    recipe_ = recipe_of(jobs_, inputs_, request);
+    return require_replaceable(recipe_path(), {}, inputs_.files, options_.in_place);
+  }
+  for (size_t i = 0; i < inputs_.prepared.size(); ++i) {
+    Prepared& prepared = inputs_.prepared[i];
+    request.model_names = {inputs_.sources.models[i].stem, inputs_.components[i]};
+    in_context(prepared.source->path.native(), [&] {
+      jobs_.push_back(std::make_unique<Job>(prepared, make_plan(*prepared.model, *prepared.writer, request, prepared.surveys)));
+    });
+  }
+}
+
+void Batch::place_outputs() {
+  std::set<fs::path> taken;
+  const auto claim = [&](const fs::path& path, const std::vector<fs::path>& files) {
+    if (!taken.insert(path).second) fail("{}: two files would get this name", path.string());
+    require_replaceable(path, files, inputs_.files, options_.in_place);
+  };
+  for (size_t i = 0; i < jobs_.size(); ++i) {
+    const Prepared& prepared = inputs_.prepared[i];
+    const std::string bits = bits_label(*prepared.model, jobs_[i]->plan());
+    paths_.push_back(into_ == Into::File ? output_ : output_ / file_name(options_.name, inputs_.sources.models[i].stem, bits, prepared.format));
+    claim(paths_.back(), jobs_[i]->draft().paths(paths_.back()));
+  }
+  for (const fs::path& file : side_files_) claim(output_ / file.filename(), {});
 }
 
 void Batch::require_effect(const PlanRequest& request) const {
   const std::vector<Rule>& rules = request.rules.rules;
   for (size_t i = 0; i < rules.size(); ++i)
-    if (std::ranges::none_of(jobs_, [&](const Job& job) { return job.plan().rule_matched[i]; }))
+    if (std::ranges::none_of(jobs_, [&](const auto& job) { return job->plan().rule_matched[i]; }))
       fail("{} matches no weight; \"snugfit inspect\" lists their names", rules[i].origin);
-  if (!request.compress || request.rules.scheme == Scheme{Method::Float, 32}) return;
-  for (const Job& job : jobs_)
-    if (std::ranges::any_of(job.plan().decisions, &Decision::compresses)) return;
-  const WriteResult first = jobs_.front().result(paths_.front());
+  if (!request.compress || !recipe_.empty() || request.rules.scheme == Scheme{Method::Float, 32}) return;
+  for (const auto& job : jobs_)
+    if (std::ranges::any_of(job->plan().decisions, &Decision::compresses)) return;
+  const WriteResult first = jobs_.front()->result(paths_.front());
   fail("{}: nothing would be compressed: {}", first.input, why_nothing_compresses(first));
 }
 
@@ -168,28 +139,59 @@ void Batch::require_size(const std::string& max_size) const {
   };
   if (!max_size.empty()) return require(result(), parse_size(max_size));
   for (size_t i = 0; i < jobs_.size(); ++i)
-    if (const int64_t limit = jobs_[i].format().default_max_size; limit > 0)
-      require(jobs_[i].result(paths_[i]), limit);
+    if (const int64_t limit = jobs_[i]->format().default_max_size; limit > 0)
+      require(jobs_[i]->result(paths_[i]), limit);
 }
 
-void Batch::write(Outputs& outputs, std::string_view stage, const Monitor& monitor) {
+void Batch::write(Outputs& outputs, std::string_view stage) {
   if (into_ == Into::Folder) outputs.make_folder(output_);
+  std::vector<ModelPtr> written;
   for (size_t i = 0; i < jobs_.size(); ++i) {
-    const std::string label = fmt::format("{} {}", stage, inputs_.components[i]);
-    jobs_[i].write(outputs.stage(paths_[i]), label, options_, monitor);
+    const StagedOutput& staged = outputs.stage(paths_[i]);
+    if (!options_.calibrate.empty()) jobs_[i]->calibrate(inputs_.float_run(i), monitor_);
+    written.push_back(jobs_[i]->write(staged, fmt::format("{} {}", stage, inputs_.components[i]), monitor_));
   }
-  for (const fs::path& file : side_files_)
-    outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
+  check(written);
+  for (const fs::path& file : side_files_) outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
+  if (!recipe_.empty()) outputs.stage(recipe_path()).write(bytes_of(recipe_));
+}
+
+void Batch::check(const std::vector<ModelPtr>& written) {
+  const bool exactly = options_.exhaustive || !options_.truth.empty();
+  if (!exactly && !inputs_.has_data()) return;
+  const auto accepted = [](VerifyResult result, const fs::path& output) {
+    result.candidate = output;
+    if (!result.passed) refuse_output(output, trimmed(to_text(result)));
+    return result;
+  };
+  const auto compare = [&](const ModelPtr& source, const ModelPtr& candidate, size_t model) {
+    return compare_outputs(*source, *as_runnable(candidate, options_), options_.max_error, &inputs_.judging_samples(model), options_, monitor_);
+  };
+  const std::vector<ModelPtr>& sources = inputs_.runnable();
+  if (const auto& chain = inputs_.chain(); chain && written.front()->format != "mnn") {
+    joint_comparison_ = accepted(compare(chain->joined(sources), chain->joined(written), chain->first), output_);
+    return;
+  }
+  for (size_t i = 0; i < written.size(); ++i)
+    comparisons_[i] = accepted(exactly ? check_exactness(sources[i], inputs_.sources.models[i].stem, written[i], options_, monitor_)
+                                       : compare(sources[i], written[i], i),
+                               paths_[i]);
 }
 
 WriteResult Batch::result() const {
   WriteResult folder{
       .output = output_, .dry_run = options_.dry_run, .warnings = inputs_.sources.warnings};
   for (size_t i = 0; i < jobs_.size(); ++i) {
-    folder.models.push_back(jobs_[i].result(paths_[i]));
+    folder.models.push_back(jobs_[i]->result(paths_[i]));
     folder.models.back().dry_run = options_.dry_run;
+    folder.models.back().comparison = comparisons_[i];
   }
-  if (into_ == Into::File) return std::move(folder.models.front());
+  WriteResult& whole = into_ == Into::File ? folder.models.front() : folder;
+  if (!recipe_.empty() && !options_.dry_run) whole.recipe = recipe_path();
+  if (!options_.budget.empty() && !inputs_.has_data())
+    whole.warnings.emplace_back("with no --calibrate or --inputs, schemes were chosen by weight error, not by their effect on the outputs");
+  if (into_ == Into::File) return std::move(whole);
+  folder.comparison = joint_comparison_;
   add_up_models(folder);
   folder.input = fs::path(folder.models.front().input).parent_path();
   for (const fs::path& file : side_files_) {
@@ -202,11 +204,10 @@ WriteResult Batch::result() const {
 
 PlanRequest plan_request(const Options& options, bool compress) {
   require_sound_checks(options);
-  if (options.max_error && options.inputs.empty())
-    fail("--max-error needs --inputs to measure it on");
+  if (options.max_error && options.inputs.empty() && options.calibrate.empty()) fail("--max-error needs --inputs or --calibrate to measure it on");
   return {.rules = rules_from(options),
           .compress = compress,
-          .precision = requested_precision(options)};
+          .precision = requested_precision(options), .neural_engine = is_for_neural_engine(options)};
 }
 
 }  // namespace snugfit

@@ -1,26 +1,13 @@
 #pragma once
 
-#include <deque>
+
 #include <string>
 #include <vector>
 
-#include "api/job.h"
 #include "api/outputs.h"
+#include "api/search.h"
 
 namespace snugfit {
-
-/// Some models, made ready for writing.
-class Inputs {
- public:
-  /// A null `format` keeps each model's own.
-  Inputs(Sources sources, const Format* format, bool compress, const Options& options);
-
-  Sources sources;
-  std::vector<std::string> components;
-  std::deque<Prepared> prepared;
-  /// Everything that is read, which no output may replace.
-  std::vector<fs::path> files;
-};
 
 /// All of some inputs under one set of rules, into one file or one folder. Whatever can be refused
 /// is refused by the constructor, before anything is written.
@@ -28,21 +15,29 @@ class Batch {
  public:
   enum class Into : uint8_t { File, Folder };
 
-  Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request,
-        const Options& options);
+  Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request, const Options& options, const Monitor& monitor);
 
-  void write(Outputs& outputs, std::string_view stage, const Monitor& monitor);
+  void write(Outputs& outputs, std::string_view stage);
   WriteResult result() const;
 
  private:
+  void plan_jobs(PlanRequest& request);
+  void place_outputs();
+  /// Runs what was written, if the options give something to run it on.
+  void check(const std::vector<ModelPtr>& written);
   void require_effect(const PlanRequest& request) const;
+  fs::path recipe_path() const { return output_.string() + ".recipe.toml"; }
   void require_size(const std::string& max_size) const;
 
   Inputs& inputs_;
   fs::path output_;
   Into into_;
   const Options& options_;
-  std::deque<Job> jobs_;
+  const Monitor& monitor_;
+  Jobs jobs_;
+  std::string recipe_;  // of a search
+  std::vector<std::optional<VerifyResult>> comparisons_;
+  std::optional<VerifyResult> joint_comparison_;
   std::vector<fs::path> paths_;
   std::vector<fs::path> side_files_;
 };

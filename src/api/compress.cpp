@@ -30,13 +30,15 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
   if (!into_folder && !options.name.empty()) fail("--name is for an output folder");
 
   const PlanRequest request = plan_request(options, compress);
-  Inputs inputs(std::move(sources), format, compress, options);
-  Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request,
-              options);
+  Inputs inputs(std::move(sources), format, compress, options, monitor);
+  Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request, options, monitor);
   if (options.dry_run) return batch.result();
   Outputs outputs;
-  batch.write(outputs, compress ? "compressing" : "converting", monitor);
+  if (into_folder) outputs.make_folder(path);  // where the report may go too
+  const StagedOutput* report = outputs.stage_report(options);
+  batch.write(outputs, compress ? "compressing" : "converting");
   WriteResult result = batch.result();  // while an input that is replaced still has its size
+  if (report != nullptr) report->write(bytes_of(to_html(result)));
   outputs.commit();
   return result;
 }

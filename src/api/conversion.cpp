@@ -32,11 +32,18 @@ void expand_unsupported(Graph& graph, const Lowering& lowering, bool simplifies)
     simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
 }
 
-std::set<std::string> overflows_on_inputs(const Graph& graph, const Options& options) {
-  if (options.inputs.empty()) return {};
+std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model, const Options& options) {
+  const std::string& data = options.inputs.empty() ? options.calibrate : options.inputs;
+  if (data.empty()) return {};
   GraphRunner runner(graph, {.noise_as_inputs = true});
-  const Samples given = read_samples(options.inputs, runner.inputs);
   Carry carry(options.carry, runner);
+  Samples given;
+  try {
+    given = read_samples(data, runner.inputs, model);
+    fit_sample(carry.feed(given.samples.front()), runner.inputs);
+  } catch (const Error&) {
+    return {};  // it is for the model that feeds this one, or the comparison will say what is wrong
+  }
   std::vector<Sample> samples;
   for (size_t i = 0; i < given.samples.size(); ++i) {
     const Sample sample = in_context(
@@ -52,17 +59,23 @@ bool has_float16(const Graph& graph) {
       graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
 }
 
-Graph prepared_graph(const Model& source, const Lowering& lowering, const Options& options) {
+Graph simplified_graph(const Model& source, const Lowering& lowering, const Options& options) {
   Graph graph = source.lift();
   set_input_shapes(graph, options.shape);
   const bool simplifies = !options.no_simplify;
   simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
   if (lowering.supports != nullptr) expand_unsupported(graph, lowering, simplifies);
+  return graph;
+}
+
+Graph prepared_graph(const Model& source, const Lowering& lowering, const Options& options) {
+  Graph graph = simplified_graph(source, lowering, options);
+  const bool simplifies = !options.no_simplify;
   const std::optional<DType> precision =
       options.precision.empty() ? lowering.precision : requested_precision(options);
   // Fused ops of later opsets would not run, so the graph is tried before it has them.
   const std::set<std::string> overflows =
-      precision == DType::Float16 ? overflows_on_inputs(graph, options) : std::set<std::string>();
+      precision == DType::Float16 ? overflows_on_inputs(graph, source.path, options) : std::set<std::string>();
   if (simplifies) fuse(graph, lowering.supports != nullptr ? kAnyOpset : graph.opset());
   if (precision == DType::Float16) narrow_to_float16(graph, overflows);
   if (precision == DType::Float32 && has_float16(graph)) {
@@ -95,6 +108,11 @@ ModelPtr with_input_shapes(const ModelPtr& model, const Options& options) {
   Graph graph = model->runnable();
   set_input_shapes(graph, options.shape);
   return wrapped(std::move(graph), *model);
+}
+
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format, const Options& options) {
+  if (!format.has_graph) return as_runnable(source, options)->lift();
+  return format.name == "mnn" ? simplified_graph(*as_runnable(source, options), format.lowering, options) : model.lift();
 }
 
 ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool simplifies,

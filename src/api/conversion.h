@@ -14,6 +14,9 @@ ModelPtr with_input_shapes(const ModelPtr& model, const Options& options);
 ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool simplifies,
                           const Options& options);
 
+/// A graph that ONNX Runtime can run, in which the constants of `model` have their names.
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format, const Options& options);
+
 /// Of --precision.
 std::optional<DType> requested_precision(const Options& options);
 

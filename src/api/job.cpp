@@ -5,11 +5,11 @@
 #include <unordered_map>
 
 #include "api/conversion.h"
-#include "api/verify.h"
+
 #include "base/error.h"
-#include "base/text.h"
+
 #include "codec/codec.h"
-#include "snugfit/snugfit.h"
+
 
 namespace snugfit {
 namespace {
@@ -47,12 +47,22 @@ Prepared::Prepared(const Source& source, const Format& format, bool compress,
       writer(format.writer(model, options)),
       surveys(model) {}
 
-Job::Job(Prepared& prepared, const PlanRequest& request)
-    : prepared_(prepared),
-      plan_(make_plan(*prepared.model, *prepared.writer, request, prepared.surveys)),
-      errors_(plan_.decisions.size()) {
+Job::Job(Prepared& prepared, Plan plan) : prepared_(prepared), plan_(std::move(plan)), errors_(plan_.decisions.size()) { lay_out(); }
+
+void Job::lay_out() {
+  assignments_.clear();
   for (size_t i = 0; i < plan_.decisions.size(); ++i) assignments_.push_back(assign(i));
-  draft_ = prepared.writer->lay_out(assignments_);
+  draft_ = prepared_.writer->lay_out(assignments_);
+}
+
+void Job::calibrate(const FloatRun& run, const Monitor& monitor) {
+  if (calibrated_) return;
+  // Elsewhere a bias is folded into a layer's own record while the graph is lowered.
+  const bool changes_biases = format().name != "mnn";
+  calibrated_ = snugfit::calibrate(run, *prepared_.model, plan_, changes_biases, monitor.progress);
+  const int64_t size = draft_.size_bytes();
+  lay_out();
+  expect(draft_.size_bytes() == size, "calibration to change values only");
 }
 
 Assignment Job::assign(size_t index) {
@@ -60,7 +70,15 @@ Assignment Job::assign(size_t index) {
   const Constant& constant = prepared_.model->constants[index];
   const auto where = [&constant] { return fmt::format("tensor \"{}\"", constant.name); };
   Assignment assignment{.action = decision.action, .encoding = decision.encoding};
-  if (decision.action == Action::Encode) {
+  if (calibrated_ && calibrated_->biases.contains(index)) {
+    assignment = {Action::Cast, calibrated_->biases.at(index)};
+  } else if (calibrated_ && calibrated_->weights.contains(index)) {
+    assignment.encode = [this, index, &constant] {
+      const KeptEncoded& kept = calibrated_->weights.at(index);
+      errors_[index] = measure_error(constant.values, kept.decoded());
+      return kept.get();
+    };
+  } else if (decision.action == Action::Encode) {
     assignment.encode = [this, index, &constant, &decision, where] {
       return in_context(where(), [&] {
         return encode(constant.values, decision.encoding, &errors_[index].emplace());
@@ -86,28 +104,23 @@ Assignment Job::assign(size_t index) {
   return assignment;
 }
 
-void Job::write(const StagedOutput& output, std::string_view stage, const Options& options,
-                const Monitor& monitor) {
+ModelPtr Job::write(const StagedOutput& output, std::string_view stage, const Monitor& monitor) {
   draft_.write(output, [&](int64_t done, int64_t total) {
     if (monitor.progress) monitor.progress(stage, done, total);
   });
-  const auto refuse = [&](std::string_view cause) {
-    fail<CheckFailed>("{}: was not written, because it failed its check: {}",
-                      output.destination().string(), cause);
-  };
-  std::shared_ptr<Model> written;
   try {
-    written = format().read(output.path(), {});
+    const std::shared_ptr<Model> written = format().read(output.path(), {});
     written->format = format().name;
     written->path = output.path();
     check_structure(*written);
+    return written;
   } catch (const Error& error) {
-    refuse(error.what());
+    refuse_output(output.destination(), error.what());
   }
-  comparison_ = check_output(prepared_.source, written, options, monitor);
-  if (!comparison_) return;
-  comparison_->candidate = output.destination();
-  if (!comparison_->passed) refuse(trimmed(to_text(*comparison_)));
+}
+
+void refuse_output(const fs::path& output, std::string_view cause) {
+  fail<CheckFailed>("{}: was not written, because it failed its check: {}", output.string(), cause);
 }
 
 void Job::check_structure(const Model& written) const {
@@ -153,6 +166,10 @@ TensorResult Job::tensor_result(size_t index) const {
   tensor.bits_per_weight = bits_per_weight(tensor.bytes, constant.values.count());
   if (const auto& sums = errors_[index]) tensor.error = sums->relative();
   tensor.note = decision.note;
+  if (calibrated_ && calibrated_->biases.contains(index)) {
+    tensor.changed = true;
+    tensor.note = "a bias, which takes up its layer's mean error";
+  }
   return tensor;
 }
 
@@ -165,7 +182,7 @@ WriteResult Job::result(const fs::path& output) const {
                      .bytes_after = draft_.size_bytes(),
                      .minimum_os_before = source.format == format().name ? source.minimum_os : "",
                      .minimum_os = draft_.minimum_os,
-                     .comparison = comparison_,
+                     .calibration = calibrated_ ? std::optional(calibrated_->result) : std::nullopt,
                      .warnings = prepared_.model->warnings};
   result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
   ErrorSums total;

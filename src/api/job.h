@@ -7,6 +7,7 @@
 #include "api/sources.h"
 #include "base/staged_output.h"
 #include "model/format.h"
+#include "plan/calibrate.h"
 #include "plan/plan.h"
 
 namespace snugfit {
@@ -25,7 +26,7 @@ struct Prepared {
 /// One model on its way to one output: planned and laid out at once, written on request.
 class Job {
  public:
-  Job(Prepared& prepared, const PlanRequest& request);
+  Job(Prepared& prepared, Plan plan);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -33,13 +34,15 @@ class Job {
   const Draft& draft() const { return draft_; }
   const Format& format() const { return prepared_.format; }
 
-  /// Writes the output under a hidden name, reads it back and, given inputs, runs it.
-  void write(const StagedOutput& output, std::string_view stage, const Options& options,
-             const Monitor& monitor);
+  /// Fits the plan's weights to data, once. The output's size stays as it is.
+  void calibrate(const FloatRun& run, const Monitor& monitor);
+  /// Writes the output under a hidden name, and gives it as it reads back.
+  ModelPtr write(const StagedOutput& output, std::string_view stage, const Monitor& monitor);
   /// It has errors once the output is written.
   WriteResult result(const fs::path& output) const;
 
  private:
+  void lay_out();
   Assignment assign(size_t index);
   void check_structure(const Model& written) const;
   TensorResult tensor_result(size_t index) const;
@@ -49,9 +52,10 @@ class Job {
   std::vector<std::optional<ErrorSums>> errors_;
   std::vector<Assignment> assignments_;
   Draft draft_;
-  std::optional<VerifyResult> comparison_;
+  std::optional<Calibrated> calibrated_;
 };
 
+[[noreturn]] void refuse_output(const fs::path& output, std::string_view cause);
 TensorInfo tensor_info(const Constant& constant);
 /// Adds the sizes and errors of `result.models` to its own.
 void add_up_models(WriteResult& result);

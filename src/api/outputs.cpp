@@ -42,6 +42,14 @@ void Outputs::make_folder(const fs::path& folder) {
   new_folders_.push_back(folder);
 }
 
+const StagedOutput* Outputs::stage_report(const Options& options) {
+  if (options.report.empty()) return nullptr;
+  // No input has this extension, so none can be replaced.
+  if (extension_of(options.report) != ".html" && extension_of(options.report) != ".htm") fail("--report {}: its name must end in .html", options.report);
+  require_replaceable(options.report, {}, {}, false);
+  return &stage(options.report);
+}
+
 void Outputs::commit() {
   throw_if_interrupted();
   for (StagedOutput& output : staged_) output.commit();

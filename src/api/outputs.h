@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/staged_output.h"
+#include "snugfit/options.h"
 
 namespace snugfit {
 
@@ -25,6 +26,8 @@ class Outputs {
   const StagedOutput& stage(const fs::path& destination) {
     return staged_.emplace_back(destination);
   }
+  /// For --report; null without it.
+  const StagedOutput* stage_report(const Options& options);
   void commit();
 
  private:

@@ -61,7 +61,7 @@ RunResult run(const fs::path& path, const fs::path& output, const Options& optio
                      .warnings = model->warnings};
     const Samples samples = options.inputs.empty()
                                 ? synthetic_samples(*runner, options.carry, result.warnings)
-                                : read_samples(options.inputs, runner->inputs);
+                                : read_samples(options.inputs, runner->inputs, model->path);
     result.inputs = samples.origin;
     result.samples = std::ssize(samples.samples);
     Spool spool;

@@ -18,7 +18,7 @@ struct Recipe {
 std::vector<Recipe> variants_of(const Options& options) {
   if (options.schemes.empty())
     return {{"int8_linear", "int8-asym"},
-            {"int4_linear", "int4-b32"},
+            {"int4_linear", is_for_neural_engine(options) ? "int4-channel" : "int4-b32"},
             {"6bit_palettize", "lut6"},
             {"4bit_palettize", "lut4"}};
   std::vector<Recipe> variants;
@@ -41,25 +41,26 @@ SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
     const std::vector<Recipe> variants = variants_of(options);
     PlanRequest request = plan_request(options, true);
     Inputs inputs(open_sources(models, options),
-                  options.format.empty() ? nullptr : &writable_format(options.format), true,
-                  options);
+                  options.format.empty() ? nullptr : &writable_format(options.format), true, options, monitor);
     std::deque<Batch> batches;
     for (const auto& [name, scheme] : variants) {
-      request.rules.scheme = parse_scheme(scheme);
+      request.rules.scheme = scheme_for(scheme, options);
       in_context("variant " + name, [&] {
-        batches.emplace_back(inputs, folder / name, Batch::Into::Folder, request, options);
-      });
+        batches.emplace_back(inputs, folder / name, Batch::Into::Folder, request, options, monitor); });
     }
     const fs::path summary = folder / "quantization_summary.json";
     require_replaceable(summary, {}, inputs.files, options.in_place);
 
     SweepResult result{folder, options.dry_run ? "" : summary, inputs.components};
     Outputs outputs;
+    if (!options.dry_run) outputs.make_folder(folder);
+    const StagedOutput* report = options.dry_run ? nullptr : outputs.stage_report(options);
     for (size_t i = 0; i < variants.size(); ++i) {
-      if (!options.dry_run) batches[i].write(outputs, variants[i].name, monitor);
+      if (!options.dry_run) batches[i].write(outputs, variants[i].name);
       result.variants.push_back({batches[i].result(), variants[i].name, variants[i].scheme});
     }
     if (!options.dry_run) outputs.stage(summary).write(bytes_of(sweep_summary(result)));
+    if (report != nullptr) report->write(bytes_of(to_html(result)));
     outputs.commit();
     return result;
   });

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "api/chain.h"
 #include "api/command.h"
 #include "api/conversion.h"
+#include "api/outputs.h"
 #include "verify/compare.h"
 #include "verify/exhaustive.h"
 
@@ -74,11 +76,34 @@ VerifyResult verify_pair(const ModelPtr& stored_reference, const ModelPtr& store
   VerifyResult result =
       options.exhaustive
           ? compare_exhaustively(*reference, *ready_to_run(stored_candidate, options), monitor)
-      : can_run ? compare_outputs(*reference, *candidate, max_error, options, monitor)
+      : can_run ? compare_outputs(*reference, *candidate, max_error, nullptr, options, monitor)
                 : compare_weights(*reference, *candidate, max_error);
   result.bytes = stored_candidate->size_bytes();
   for (const ModelPtr& model : {reference, candidate})
     result.warnings.insert(result.warnings.end(), model->warnings.begin(), model->warnings.end());
+  return result;
+}
+
+fs::path table_for(const std::string& stem, const Options& options) {
+  const fs::path truth = named_path(options.truth);
+  return fs::is_directory(truth) ? truth / (stem + ".npz") : truth;
+}
+
+/// Folders are paired by stem; but two models that feed one another are run as one.
+VerifyResult verify_folders(const Sources& references, const Sources& candidates, const Options& options, const Monitor& monitor) {
+  const ByStem<ModelPtr> expected = models_by_stem(references);
+  const ByStem<ModelPtr> actual = models_by_stem(candidates);
+  std::vector<ModelPtr> own;
+  std::vector<ModelPtr> others;
+  for (const auto& [stem, model] : expected) {
+    own.push_back(model);
+    if (actual.contains(stem)) others.push_back(actual.at(stem));
+  }
+  const std::optional<Chain> chain = others.size() == own.size() ? Chain::find(own, options.inputs) : std::nullopt;
+  if (!chain)
+    return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) { return verify_pair(reference, model, options, monitor); });
+  VerifyResult result = verify_pair(chain->joined(own), chain->joined(others), options, monitor);
+  result.bytes = others[0]->size_bytes() + others[1]->size_bytes();
   return result;
 }
 
@@ -94,7 +119,7 @@ VerifyResult verify_truth(const Sources& sources, const Options& options, const 
     return check_pairs(tables_by_stem(truth), models_by_stem(sources), check);
   if (sources.models.size() > 1)
     fail("--truth {}: a folder of models needs a folder of tables", options.truth);
-  return check(fs::is_directory(truth) ? truth / (sources.models[0].stem + ".npz") : truth,
+  return check(table_for(sources.models[0].stem, options),
                sources.models[0].model);
 }
 
@@ -103,15 +128,14 @@ VerifyResult verify_truth(const Sources& sources, const Options& options, const 
 void require_sound_checks(const Options& options) {
   if (options.max_error && !(*options.max_error >= 0))
     fail("--max-error must be a relative error of 0 or more, such as 0.01");
-  if (!options.inputs.empty() && (options.exhaustive || !options.truth.empty()))
-    fail("--inputs cannot go with --exhaustive or --truth");
+  if ((!options.inputs.empty() || options.max_error) && (options.exhaustive || !options.truth.empty()))
+    fail("--inputs and --max-error cannot go with --exhaustive or --truth");
 }
 
-std::optional<VerifyResult> check_output(const ModelPtr& source, const ModelPtr& written,
-                                         const Options& options, const Monitor& monitor) {
-  if (options.inputs.empty()) return std::nullopt;
-  return compare_outputs(*as_runnable(source, options), *as_runnable(written, options),
-                         options.max_error, options, monitor);
+VerifyResult check_exactness(const ModelPtr& source, const std::string& stem, const ModelPtr& written, const Options& options, const Monitor& monitor) {
+  const ModelPtr candidate = ready_to_run(written, options);
+  if (options.truth.empty()) return compare_exhaustively(*source, *candidate, monitor);
+  return check_table(*candidate, table_for(stem, options), options.exhaustive, monitor);
 }
 
 VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
@@ -120,6 +144,8 @@ VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
     require_sound_checks(options);
     if (models.size() != (options.truth.empty() ? 2 : 1))
       fail("verify takes a reference and a candidate, or one model and --truth");
+    Outputs outputs;
+    const StagedOutput* report = outputs.stage_report(options);
     const Sources candidates = open_sources({models.back()}, options);
     VerifyResult result;
     if (!options.truth.empty()) {
@@ -129,15 +155,14 @@ VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
       result =
           verify_pair(references.models[0].model, candidates.models[0].model, options, monitor);
     } else {
-      result = check_pairs(models_by_stem(references), models_by_stem(candidates),
-                           [&](const ModelPtr& reference, const ModelPtr& model) {
-                             return verify_pair(reference, model, options, monitor);
-                           });
+      result = verify_folders(references, candidates, options, monitor);
     }
-    if (result.kind == "folder") {
+    if (result.kind == "folder" || candidates.models.size() > 1) {
       result.reference = options.truth.empty() ? models.front().string() : options.truth;
       result.candidate = models.back();
     }
+    if (report != nullptr) report->write(bytes_of(to_html(result)));
+    outputs.commit();
     return result;
   });
 }

@@ -9,8 +9,7 @@ namespace snugfit {
 
 void require_sound_checks(const Options& options);
 
-/// Compares a model that was just written with its source, if the options ask for that.
-std::optional<VerifyResult> check_output(const ModelPtr& source, const ModelPtr& written,
-                                         const Options& options, const Monitor& monitor);
+/// Checks a model that was just written against --truth, or else against its source on every input.
+VerifyResult check_exactness(const ModelPtr& source, const std::string& stem, const ModelPtr& written, const Options& options, const Monitor& monitor);
 
 }  // namespace snugfit

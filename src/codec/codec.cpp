@@ -41,7 +41,7 @@ ErrorSums total_of(const std::vector<ErrorSums>& parts) {
 
 }  // namespace
 
-Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error) {
+Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error, std::span<const float> importance) {
   const Method method = encoding.scheme.method;
   expect(method != Method::Float, "a scheme that has codes");
   const Matrix matrix(weight, encoding.layout);
@@ -66,7 +66,7 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error)
       if (method != Method::Palette) {
         const auto scales = covering(encoded.scales, encoding, row, values.size());
         const auto zeros = covering(encoded.zeros, encoding, row, values.size());
-        if (!one_grid) search_grids(encoding, values, scales, zeros);
+        if (!one_grid) search_grids(encoding, values, importance, scales, zeros);
         round_to_grids(encoding, values, scales, zeros,
                        codes.data() + row * encoding.layout.columns());
       }

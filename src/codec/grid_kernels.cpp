@@ -29,8 +29,8 @@ HWY_INLINE V round_between(V x, V low, V high) { return hn::Round(hn::Min(hn::Ma
 /// and with no fused multiply-add they are the same on every CPU.
 class LaneSearch {
  public:
-  LaneSearch(const Encoding& encoding, const float* tile, size_t group_size)
-      : tile_(tile),
+  LaneSearch(const Encoding& encoding, const float* tile, const float* weights, size_t group_size)
+      : tile_(tile), weights_(weights),
         group_size_(group_size),
         half_(encoding.table_type == DType::Float16),
         top_code_(static_cast<float>(encoding.levels() - 1)) {
@@ -101,15 +101,20 @@ class LaneSearch {
     V rr = all(0);  // sums of products of residuals r and codes q, in steps of the grid
     V rq = all(0);
     V qq = all(0);
-    for (size_t i = 0; i < group_size_; ++i) {
-      const V steps = hn::Mul(value(i), inverse);
-      const V q = round_between(steps, low, high);
-      const V r = hn::Sub(steps, q);
-      rr = hn::Add(rr, hn::Mul(r, r));
-      rq = hn::Add(rq, hn::Mul(r, q));
-      qq = hn::Add(qq, hn::Mul(q, q));
-    }
-    const V refitted = storable(hn::Add(scale, hn::Mul(scale, hn::Div(rq, hn::Max(qq, all(1))))));
+    const auto add_up = [&](auto weighted) HWY_ATTR {
+      for (size_t i = 0; i < group_size_; ++i) {
+        const V steps = hn::Mul(value(i), inverse);
+        const V q = round_between(steps, low, high);
+        const V r = hn::Sub(steps, q);
+        const V weight = weighted ? hn::LoadU(kFloats, weights_ + i * hn::Lanes(kFloats)) : all(1);
+        const V weighted_r = weighted ? hn::Mul(weight, r) : r;
+        rr = hn::Add(rr, hn::Mul(weighted_r, r));
+        rq = hn::Add(rq, hn::Mul(weighted_r, q));
+        qq = hn::Add(qq, hn::Mul(weighted ? hn::Mul(weight, q) : q, q));
+      }
+    };
+    weights_ != nullptr ? add_up(std::true_type()) : add_up(std::false_type());
+    const V refitted = storable(hn::Add(scale, hn::Mul(scale, hn::Div(rq, hn::Max(qq, all(1e-20F))))));
     const V change = hn::Mul(hn::Sub(refitted, scale), inverse);
     const V in_steps = hn::Add(rr, hn::Mul(change, hn::Sub(hn::Mul(change, qq), hn::Add(rq, rq))));
     const V step = hn::Div(scale, full_scale_);  // relative, so that no square leaves fp32's range
@@ -126,22 +131,28 @@ class LaneSearch {
   V best_zero_;
   V best_error_ = all(FLT_MAX);
   const float* tile_;
+  const float* weights_;  // laid out as the tile is; null if all are 1
   size_t group_size_;
   bool half_;
   float top_code_;
 };
 
-void search(const Encoding& encoding, std::span<const float> values, std::span<float> scales,
+void search(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
             std::span<uint8_t> zeros) {
   const size_t lanes = hn::Lanes(kFloats);
   const size_t group_size = values.size() / scales.size();
   const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
   std::vector<float> tile(group_size * lanes);
+  std::vector<float> weights(importance.empty() ? 0 : tile.size());
   for (size_t first = 0; first < scales.size(); first += lanes) {
     const size_t count = std::min(lanes, scales.size() - first);
     transpose_words(reinterpret_cast<const uint8_t*>(values.data() + first * group_size), count,
                     group_size, group_size, reinterpret_cast<uint8_t*>(tile.data()), lanes);
-    LaneSearch groups(encoding, tile.data(), group_size);
+    for (size_t lane = 0; lane < count && !weights.empty(); ++lane) {
+      const size_t column = (first + lane) * group_size % importance.size();
+      for (size_t i = 0; i < group_size; ++i) weights[i * lanes + lane] = importance[column + i];
+    }
+    LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(), group_size);
     for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
     for (const auto& [factor, zero_shift] : schedule.refinements)
       groups.try_near_best(factor, zero_shift);
@@ -210,9 +221,9 @@ HWY_EXPORT(round_groups);
 HWY_EXPORT(expand_groups);
 HWY_EXPORT(sum_run);
 
-void search_grids(const Encoding& encoding, std::span<const float> values, std::span<float> scales,
+void search_grids(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
                   std::span<uint8_t> zeros) {
-  HWY_DYNAMIC_DISPATCH(search)(encoding, values, scales, zeros);
+  HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros);
 }
 
 void round_to_grids(const Encoding& encoding, std::span<const float> values,

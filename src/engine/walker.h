@@ -24,6 +24,9 @@ class Walker {
   /// `watched` accepts, in the graph's order.
   void advance(size_t end, const std::function<bool(const std::string&)>& watched = {},
                const Observer& observe = {});
+  size_t sample_count() const { return live_.size(); }
+  /// Drops all samples but the first `count`.
+  void keep_first(size_t count) { live_.resize(count); }
   /// A value that nodes from here on read, or that the graph returns.
   const Tensor& value(size_t sample, const std::string& name) const;
 

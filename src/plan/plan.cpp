@@ -94,6 +94,7 @@ class Planner {
     const Wish wish = wish_for(constant);
     Decision decision =
         wish.scheme.method == Method::Float ? as_floats(index, wish, {}) : encoded(index, wish);
+    decision.is_fixed = wish.rule != nullptr;
     if (decision.note.empty()) decision.note = wish.note;
     if (decision.note.empty() && request_.compress && !decision.compresses)
       decision.note = constant.why_not_weight;

@@ -17,6 +17,7 @@ struct Decision {
   std::string note;              ///< why it is not simply what was asked for
   std::string warning;
   bool compresses = false;
+  bool is_fixed = false;  ///< by a rule, so that no search changes it
 };
 
 /// What becomes of each constant of a model. It is data, made before any weight is encoded.
@@ -33,6 +34,8 @@ struct PlanRequest {
   /// Of the floats in a checkpoint that are not encoded.
   std::optional<DType> precision;
   std::vector<std::string> model_names;
+  /// Keeps to palettes and to scales per channel.
+  bool neural_engine = false;
 };
 
 Plan make_plan(const Model& model, const Writer& writer, const PlanRequest& request,

@@ -15,9 +15,10 @@ namespace {
 
 constexpr int64_t kRecipeVersion = 1;
 
-Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin) {
+Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin, const Options& options) {
   return in_context(origin, [&] {
-    return Rule{std::string(pattern), parse_scheme(scheme), names_group_size(scheme), origin};
+    const Scheme parsed = scheme_for(scheme, options);
+    return Rule{std::string(pattern), parsed, names_group_size(scheme), lowercase(trimmed(scheme)), origin};
   });
 }
 
@@ -35,7 +36,7 @@ std::string text_field(const toml::table& table, std::string_view key) {
   return *text;
 }
 
-Rules parse_recipe(const fs::path& path) {
+Rules parse_recipe(const fs::path& path, const Options& options) {
   const MappedFile file(path);
   toml::table recipe;
   try {
@@ -47,7 +48,7 @@ Rules parse_recipe(const fs::path& path) {
     fail("is not a recipe of version {}, which is what this release reads", kRecipeVersion);
   require_keys(recipe, {"version", "scheme", "rule"});
   Rules rules;
-  if (recipe.contains("scheme")) rules.scheme = parse_scheme(text_field(recipe, "scheme"));
+  if (recipe.contains("scheme")) rules.scheme = scheme_for(text_field(recipe, "scheme"), options);
   if (recipe.contains("rule")) {
     if (!recipe["rule"].is_array_of_tables())
       fail("write each rule as a [[rule]] table with match and scheme");
@@ -57,7 +58,7 @@ Rules parse_recipe(const fs::path& path) {
       const std::string pattern = text_field(rule, "match");
       rules.rules.push_back(make_rule(pattern, text_field(rule, "scheme"),
                                       fmt::format("the rule \"{}\" in line {} of {}", pattern,
-                                                  rule.source().begin.line, path.string())));
+                                                  rule.source().begin.line, path.string()), options));
     }
   }
   if (!rules.scheme && rules.rules.empty()) fail("has no scheme and no rule");
@@ -79,17 +80,31 @@ bool Rule::names(const std::string& tensor) const {
   return pattern == tensor || pattern.ends_with("/" + tensor);
 }
 
+bool is_for_neural_engine(const Options& options) {
+  if (!options.profile.empty() && lowercase(options.profile) != "neural-engine") fail("--profile {}: the only profile is neural-engine", options.profile);
+  return !options.profile.empty();
+}
+
+Scheme scheme_for(std::string_view text, const Options& options) {
+  Scheme scheme = parse_scheme(text);
+  if (!is_for_neural_engine(options) || scheme.grouping != Grouping::Block) return scheme;
+  scheme.grouping = Grouping::Channel;
+  scheme.group_size = 0;
+  if (names_group_size(text)) fail("{} has blocks, which --profile neural-engine excludes; use {} or a palette", text, scheme);
+  return scheme;
+}
+
 Rules rules_from(const Options& options) {
   Rules rules;
   if (!options.recipe.empty())
-    rules = in_context(options.recipe, [&] { return parse_recipe(options.recipe); });
-  if (!options.scheme.empty()) rules.scheme = parse_scheme(options.scheme);
+    rules = in_context(options.recipe, [&] { return parse_recipe(options.recipe, options); });
+  if (!options.scheme.empty()) rules.scheme = scheme_for(options.scheme, options);
   for (const std::string_view text : options.set) {
     const size_t equals = text.rfind('=');
     if (equals == std::string_view::npos)
       fail("--set {}: write it as GLOB=SCHEME, such as 'decoder.*=int8'", text);
     rules.rules.push_back(make_rule(trimmed(text.substr(0, equals)), text.substr(equals + 1),
-                                    fmt::format("--set {}", text)));
+                                    fmt::format("--set {}", text), options));
   }
   return rules;
 }

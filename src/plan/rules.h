@@ -14,6 +14,7 @@ struct Rule {
   std::string pattern;
   Scheme scheme;
   bool exact_groups = false;  ///< it spells out a block or group size
+  std::string spelling;  ///< of the scheme, as it was given
   std::string origin;         ///< for messages: the option or the recipe's line
 
   /// `model_names` are what the pattern may start with, before a slash.
@@ -31,6 +32,10 @@ struct Rules {
   std::optional<Scheme> scheme;  ///< for weights that no rule matches
   std::vector<Rule> rules;       ///< the last that matches wins
 };
+
+bool is_for_neural_engine(const Options& options);
+/// Under that profile, a scheme whose blocks are only its default gets a scale for each channel.
+Scheme scheme_for(std::string_view text, const Options& options);
 
 /// The recipe's, and then those of `scheme` and `set`, which override them.
 Rules rules_from(const Options& options);

@@ -6,6 +6,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "report/table.h"
+#include "report/word_changes.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit {
@@ -69,7 +70,7 @@ std::string notes_text(const std::vector<TensorResult>& tensors) {
   return text;
 }
 
-std::string model_text(const WriteResult& result) {
+std::string model_text(const WriteResult& result, bool is_compared) {
   std::string text = fmt::format("{} -> {}{}\n", result.input, result.output,
                                  result.dry_run ? " (dry run: nothing was written)" : "");
   Table table("ll", {});
@@ -86,13 +87,20 @@ std::string model_text(const WriteResult& result) {
     table.add(
         {"needs", result.minimum_os + (raised ? ", raised from " + result.minimum_os_before : "")});
   }
-  if (!result.dry_run && !result.comparison)
+  if (result.calibration) table.add({"calibration", to_text(*result.calibration)});
+  if (!result.recipe.empty()) table.add({"recipe", result.recipe});
+  if (!result.dry_run && !is_compared)
     table.add({"outputs", "not compared with the source's"});
   return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors) +
          (result.comparison ? "\n" + to_text(*result.comparison) : "");
 }
 
 }  // namespace
+
+std::string to_text(const CalibrationResult& result) {
+  return fmt::format("{} fitted to {}; error on {} more {:.3g} -> {:.3g}{}", count_text(result.layers, "layer"), count_text(result.samples, "sample"),
+                     result.held_out, result.error_before, result.error_after, result.used ? "" : ", which is no better, so it was not used");
+}
 
 std::string to_text(const ModelInfo& info) {
   std::string text = fmt::format("{}: {}, {} ({} bytes), {} values", info.path, info.format,
@@ -110,24 +118,25 @@ std::string to_text(const ModelInfo& info) {
 }
 
 std::string to_text(const WriteResult& result) {
-  if (result.models.empty()) return printable(model_text(result));
+  if (result.models.empty()) return printable(model_text(result, result.comparison.has_value()));
   std::string text;
-  for (const WriteResult& model : result.models) text += model_text(model) + "\n";
+  for (const WriteResult& model : result.models) text += model_text(model, model.comparison || result.comparison) + "\n";
   text += fmt::format(
       "{}: {}, {} -> {} ({})", result.output, count_text(std::ssize(result.models), "model"),
       size_text(result.bytes_before), size_text(result.bytes_after), ratio_text(result));
   if (!result.side_files.empty())
     text += fmt::format(", with {}", fmt::join(result.side_files, ", "));
-  return printable(text + "\n");
+  if (!result.recipe.empty()) text += "; the recipe is " + result.recipe;
+  return printable(text + "\n" + (result.comparison ? to_text(*result.comparison) : ""));
 }
 
 std::string to_text(const SweepResult& result) {
-  const bool compared =
-      std::ranges::any_of(result.variants.front().models,
+  const bool compared = result.variants.front().comparison || std::ranges::any_of(result.variants.front().models,
                           [](const WriteResult& m) { return m.comparison.has_value(); });
-  Table table("llrrrrrlr", {"variant", "component", "size", "ratio", "bits", "weight error",
+  Table table("llrrrrrlrr", {"variant", "component", "size", "ratio", "bits", "weight error",
                             "worst tensor", "needs", compared ? "output error" : ""});
   std::vector<TensorResult> noted;
+  std::string changes;
   for (size_t i = 0; i < result.components.size(); ++i) {
     const WriteResult& model = result.variants.front().models[i];
     table.add({i == 0 ? "source" : "", result.components[i], size_text(model.bytes_before), "", "",
@@ -136,10 +145,12 @@ std::string to_text(const SweepResult& result) {
   for (const Variant& variant : result.variants) {
     for (size_t i = 0; i < variant.models.size(); ++i) {
       const WriteResult& model = variant.models[i];
+      const auto& comparison = i == 0 && variant.comparison ? variant.comparison : model.comparison;
+      if (comparison && comparison->transcripts) changes += word_changes_text(*comparison->transcripts, variant.name + ", ");
       table.add({i == 0 ? variant.name : "", result.components[i], size_text(model.bytes_after),
                  ratio_text(model), fmt::format("{:.2f}", model.bits_per_weight),
                  error_text(model.weight_error), error_text(model.worst_error), model.minimum_os,
-                 model.comparison ? error_text(model.comparison->error) : ""});
+                 comparison ? error_text(comparison->error) : "", comparison && comparison->transcripts ? error_text(comparison->transcripts->word_error_rate) + " of words" : ""});
       for (const TensorResult& tensor : model.tensors) {
         const auto same = [&](const TensorResult& t) {
           return t.name == tensor.name && t.note == tensor.note;
@@ -148,7 +159,7 @@ std::string to_text(const SweepResult& result) {
       }
     }
   }
-  const std::string notes = notes_text(noted);
+  const std::string notes = changes + notes_text(noted);
   return printable(
       table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" +
       (result.summary.empty()

@@ -9,6 +9,7 @@
 #include "verify/difference.h"
 #include "verify/divergence.h"
 #include "verify/synthetic_samples.h"
+#include "verify/transcripts.h"
 
 namespace snugfit {
 namespace {
@@ -23,36 +24,15 @@ double typical_bits(const Model& model) {
     total += constant.values.count();
   }
   int64_t narrower = 0;
-  for (const auto& [bits, count] : counts)
-    if ((narrower += count) > total / 20) return bits;
+  for (const auto& [bits, count] : counts) {
+    narrower += count;
+    if (narrower > total / 20) return bits;
+  }
   return 32;
 }
 
-/// For each of `wanted`, the name that the other model has for it. Core ML allows fewer characters.
-std::map<std::string, std::string> pair_names(const std::vector<std::string>& wanted,
-                                              const std::vector<std::string>& offered) {
-  std::map<std::string, std::string> by_identifier;
-  for (const std::string& name : offered) by_identifier.emplace(as_identifier(name), name);
-  std::map<std::string, std::string> pairs;
-  for (const std::string& name : wanted) {
-    if (std::ranges::count(offered, name) > 0)
-      pairs[name] = name;
-    else if (const auto found = by_identifier.find(as_identifier(name));
-             found != by_identifier.end())
-      pairs[name] = found->second;
-  }
-  if (pairs.empty() && wanted.size() == 1 && offered.size() == 1) pairs[wanted[0]] = offered[0];
-  return pairs;
-}
-
-std::vector<std::string> input_names(const Runner& runner) {
-  std::vector<std::string> names;
-  for (const TypedName& input : runner.inputs) names.push_back(input.name);
-  return names;
-}
-
 Samples renamed_for(const Runner& candidate, const Runner& reference, Samples samples) {
-  for (const auto& [name, own] : pair_names(input_names(reference), input_names(candidate)))
+  for (const auto& [name, own] : pair_names(names_of(reference.inputs), names_of(candidate.inputs)))
     for (Sample& sample : samples.samples)
       if (const auto found = sample.find(name); found != sample.end())
         sample.emplace(own, found->second);
@@ -61,7 +41,7 @@ Samples renamed_for(const Runner& candidate, const Runner& reference, Samples sa
 
 /// Synthetic inputs must suit both models, of which one may have had its sizes fixed.
 void take_fixed_sizes(Runner& reference, const Runner& candidate) {
-  for (const auto& [name, other] : pair_names(input_names(reference), input_names(candidate))) {
+  for (const auto& [name, other] : pair_names(names_of(reference.inputs), names_of(candidate.inputs))) {
     auto& dims = std::ranges::find(reference.inputs, name, &TypedName::name)->type.dims;
     const auto& fixed = std::ranges::find(candidate.inputs, other, &TypedName::name)->type.dims;
     for (size_t axis = 0; dims && fixed && dims->size() == fixed->size() && axis < dims->size();
@@ -101,14 +81,16 @@ class OutputComparer {
     candidates_ = in_context(candidate_path_, [&] { return runners_for(candidate, request); });
   }
 
-  VerifyResult run(std::optional<double> max_error) {
+  VerifyResult run(std::optional<double> max_error, const Samples* given, Diagnosis diagnosis) {
+    diagnosis_ = diagnosis;
     result_ = {.reference = reference_path_,
                .candidate = candidate_path_,
                .kind = "outputs",
                .max_error = max_error};
     take_fixed_sizes(*reference_, *candidates_.front());
-    samples_ = !options_.inputs.empty()
-                   ? read_samples(options_.inputs, reference_->inputs)
+    const auto is_sound = [](const TypedName& input) { return is_float(input.type.dtype.value_or(DType::Bool)); };
+    if (std::ranges::any_of(reference_->inputs, is_sound) && (given != nullptr || !options_.inputs.empty())) transcriber_ = Transcriber::beside(reference_path_);
+    samples_ = given != nullptr ? *given : !options_.inputs.empty() ? read_samples(options_.inputs, reference_->inputs, reference_path_)
                    : in_context(reference_path_, [&] {
                        return synthetic_samples(*reference_, options_.carry, result_.warnings);
                      });
@@ -154,6 +136,7 @@ class OutputComparer {
       for (size_t k = 0; k < compared.size(); ++k)
         differences[k].add(expected_[i].at(compared[k]), outputs.at(names.at(compared[k])),
                            samples_.names[i]);
+      if (&candidate == candidates_.front().get()) compare_words(expected_[i], outputs, samples_.names[i]);
       report("comparing", i);
     });
     const size_t failures = result_.failures.size();
@@ -166,9 +149,16 @@ class OutputComparer {
                         std::pair(is_broken(*worst), worst->error))
         worst = comparison;
     }
-    if (worst && result_.failures.size() > failures && reference_->graph() != nullptr &&
+    if (diagnosis_ == Diagnosis::Yes && worst && result_.failures.size() > failures && reference_->graph() != nullptr &&
         candidate.graph() != nullptr)
       find_first_layer(candidate, own, *worst);
+  }
+
+  void compare_words(const Sample& expected, const Sample& actual, const std::string& sample) {
+    const auto said = transcriber_ ? transcriber_->words(expected) : std::nullopt;
+    if (!said) return;
+    if (!result_.transcripts) result_.transcripts.emplace();
+    add_word_changes(*said, transcriber_->words(actual).value_or(std::vector<std::string>()), sample, *result_.transcripts);
   }
 
   void find_first_layer(const Runner& candidate, const Samples& own, const Comparison& worst) {
@@ -196,6 +186,8 @@ class OutputComparer {
   std::unique_ptr<Runner> reference_;
   std::vector<std::unique_ptr<Runner>> candidates_;
   Samples samples_;
+  std::optional<Transcriber> transcriber_;
+  Diagnosis diagnosis_ = Diagnosis::Yes;
   std::vector<Sample> expected_;
   VerifyResult result_;
 };
@@ -212,9 +204,8 @@ std::map<std::string, Tensor> tensors_by_name(const Model& model) {
 }  // namespace
 
 VerifyResult compare_outputs(const Model& reference, const Model& candidate,
-                             std::optional<double> max_error, const Options& options,
-                             const Monitor& monitor) {
-  return OutputComparer(reference, candidate, options, monitor).run(max_error);
+                             std::optional<double> max_error, const Samples* samples, const Options& options, const Monitor& monitor, Diagnosis diagnosis) {
+  return OutputComparer(reference, candidate, options, monitor).run(max_error, samples, diagnosis);
 }
 
 VerifyResult compare_weights(const Model& reference, const Model& candidate, double max_error) {

@@ -58,11 +58,14 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
   }
   sums_ = {sums_.error + own.error, sums_.reference + own.reference,
            sums_.candidate + own.candidate};
-  if (const double error = relative(own.error, own.reference);
-      result_.worst_sample.empty() || error > result_.worst_error) {
-    result_.worst_error = error;
-    result_.worst_sample = sample;
-  }
+  if (sample.empty()) return;
+  constexpr size_t kListed = 5;
+  std::vector<SampleError>& worst = result_.worst_samples;
+  worst.push_back({sample, relative(own.error, own.reference)});
+  std::ranges::stable_sort(worst, std::greater(), &SampleError::error);
+  worst.resize(std::min(worst.size(), kListed));
+  result_.worst_sample = worst.front().sample;
+  result_.worst_error = worst.front().error;
 }
 
 // A decision is the largest entry along the last axis or, where that has one entry, its sign.

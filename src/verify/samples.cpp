@@ -5,12 +5,25 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/strided.h"
 #include "base/text.h"
 #include "formats/numpy/numpy.h"
+#include "verify/audio.h"
+#include "verify/divergence.h"
 
 namespace snugfit {
 namespace {
+
+std::vector<fs::path> sample_files(const fs::path& given) {
+  const fs::path path = named_path(given);
+  if (!fs::is_directory(path)) return {path};
+  std::vector<fs::path> files = folder_entries(path);
+  std::erase_if(files, [](const fs::path& file) { return extension_of(file) != ".npz" && extension_of(file) != ".npy" && !is_audio_file(file); });
+  std::ranges::sort(files, {}, [](const fs::path& file) { return natural_key(file.filename().native()); });
+  if (files.empty()) fail("{}: holds no .npz, .wav, .flac or .mp3 files", path.string());
+  return files;
+}
 
 Sample read_arrays(const fs::path& path) {
   Sample sample;
@@ -30,40 +43,49 @@ const Tensor* array_for(const Sample& sample, const TypedName& input, size_t inp
   return sample.size() == 1 && input_count == 1 ? &sample.begin()->second : nullptr;
 }
 
-/// How many cases the arrays stack along a first axis that the model has no room for; else 1.
-int64_t stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) {
+struct Stack {
+  int64_t cases = 1;
+  bool needs_split = false;  ///< the model has no room for them
+};
+
+/// What the arrays stack along their first axis.
+Stack stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) {
   int64_t cases = 0;
   bool needs_split = false;
+  bool is_batch = true;
   for (const TypedName& input : inputs) {
     const Tensor* array = array_for(sample, input, inputs.size());
     const std::optional<Shape> sizes = input.type.sizes();
     if (array == nullptr) continue;
-    if (!sizes || array->rank() == 0 || (cases > 0 && array->shape()[0] != cases)) return 1;
+    if (!sizes || array->rank() == 0 || (cases > 0 && array->shape()[0] != cases)) return {};
+    is_batch = is_batch && sizes->size() > 1 && array->rank() == std::ssize(*sizes) && sizes->front() < 0;
     cases = array->shape()[0];
     needs_split = needs_split || array->rank() == std::ssize(*sizes) + 1 ||
                   (array->rank() == std::ssize(*sizes) && sizes->front() == 1);
   }
-  return needs_split ? std::max<int64_t>(cases, 1) : 1;
+  return {needs_split || is_batch ? std::max<int64_t>(cases, 1) : 1, needs_split};
 }
 
-void add_file(const fs::path& path, const std::vector<TypedName>& inputs, Samples& samples) {
+void add_file(const fs::path& path, const std::vector<TypedName>& inputs, bool splits_batch, Samples& samples) {
   Sample sample = read_arrays(path);
-  const int64_t cases = stacked_cases(sample, inputs);
-  if (cases == 1) {
+  const auto [cases, needs_split] = stacked_cases(sample, inputs);
+  constexpr int64_t kPiecesOfABatch = 32;
+  const int64_t step = needs_split ? 1 : splits_batch ? divide_up(cases, kPiecesOfABatch) : cases;
+  if (step == cases) {
     samples.samples.push_back(std::move(sample));
     samples.names.push_back(path.filename());
     return;
   }
-  std::erase_if(sample, [&](const auto& entry) {
+  std::erase_if(sample, [cases = cases](const auto& entry) {
     return entry.second.rank() == 0 || entry.second.shape()[0] != cases;
   });
   for (auto& [name, array] : sample)
     array = {array.dtype(), array.shape(), array.bytes()};  // inflated once
-  for (int64_t i = 0; i < cases; ++i) {
+  for (int64_t i = 0; i < cases; i += step) {
     Sample& one = samples.samples.emplace_back();
     for (const auto& [name, array] : sample) {
       Shape shape = array.shape();
-      shape[0] = 1;
+      shape[0] = std::min(step, cases - i);
       one.emplace(
           name, strided_view(array, i * (array.count() / cases), shape, row_major_strides(shape)));
     }
@@ -95,22 +117,48 @@ Tensor fit_array(Tensor array, const ValueType& type) {
 
 }  // namespace
 
-Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs) {
-  const fs::path path = named_path(given);
-  Samples samples{.origin = path};
-  if (!fs::is_directory(path)) {
-    add_file(path, inputs, samples);
-    return samples;
+Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs, const fs::path& model, bool splits_batches) {
+  Samples samples{.origin = named_path(given)};
+  const std::vector<fs::path> files = sample_files(given);
+  const AudioSettings settings = std::ranges::any_of(files, is_audio_file) && !model.empty() ? AudioSettings::beside(model) : AudioSettings();
+  for (const fs::path& file : files) {
+    throw_if_interrupted();
+    if (is_audio_file(file))
+      in_context(file.native(), [&] { add_audio_samples(file, inputs, settings, samples); });
+    else
+      add_file(file, inputs, splits_batches && files.size() == 1, samples);
   }
-  std::vector<fs::path> files = folder_entries(path);
-  std::erase_if(files, [](const fs::path& file) {
-    return extension_of(file) != ".npz" && extension_of(file) != ".npy";
-  });
-  std::ranges::sort(files, {},
-                    [](const fs::path& file) { return natural_key(file.filename().native()); });
-  if (files.empty()) fail("{}: holds no .npz files", path.string());
-  for (const fs::path& file : files) add_file(file, inputs, samples);
   return samples;
+}
+
+std::vector<std::string> array_names(const fs::path& path) {
+  const fs::path first = sample_files(path).front();
+  std::vector<std::string> names;
+  if (!is_audio_file(first))
+    for (const auto& [name, array] : read_arrays(first)) names.push_back(name);
+  return names;
+}
+
+std::map<std::string, std::string> pair_names(const std::vector<std::string>& wanted,
+                                              const std::vector<std::string>& offered) {
+  std::map<std::string, std::string> by_identifier;
+  for (const std::string& name : offered) by_identifier.emplace(as_identifier(name), name);
+  std::map<std::string, std::string> pairs;
+  for (const std::string& name : wanted) {
+    if (std::ranges::count(offered, name) > 0)
+      pairs[name] = name;
+    else if (const auto found = by_identifier.find(as_identifier(name));
+             found != by_identifier.end())
+      pairs[name] = found->second;
+  }
+  if (pairs.empty() && wanted.size() == 1 && offered.size() == 1) pairs[wanted[0]] = offered[0];
+  return pairs;
+}
+
+std::vector<std::string> names_of(const std::vector<TypedName>& inputs) {
+  std::vector<std::string> names;
+  for (const TypedName& input : inputs) names.push_back(input.name);
+  return names;
 }
 
 Sample fit_sample(const Sample& sample, const std::vector<TypedName>& inputs) {

@@ -2,6 +2,7 @@
 
 import numpy as np
 import soundfile
+import soxr
 
 from .cache import debian_package
 
@@ -14,6 +15,14 @@ def speech_windows(seconds):
     files = sorted(root.rglob("librivox/*.wav")) + sorted(root.rglob("cards/*.wav"))
     audio = np.concatenate([soundfile.read(file, dtype="float32")[0] for file in files])
     size = seconds * SAMPLE_RATE
+    return audio[: len(audio) // size * size].reshape(-1, size)
+
+
+def prompts(seconds):
+    """The telephone prompts of asterisk-core-sounds-en-wav (one speaker, 8 kHz), in equal windows."""
+    files = sorted(debian_package("asterisk-core-sounds-en-wav").rglob("en_US_f_Allison/*.wav"))
+    audio = np.concatenate([soundfile.read(file, dtype="float32")[0] for file in files])
+    audio, size = soxr.resample(audio, 8000, SAMPLE_RATE), seconds * SAMPLE_RATE
     return audio[: len(audio) // size * size].reshape(-1, size)
 
 

@@ -102,7 +102,7 @@ std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
     Graph definition = to_graph(model, {}, warnings);
     const auto is_same_op = [&](const Node& inner) { return inner.op == node.op; };
     if (std::ranges::none_of(definition.main.nodes, is_same_op)) return definition;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the node stays, to be refused
+  } catch (const std::exception&) {  // the node stays, to be refused
                                      // by name
   }
   return std::nullopt;
@@ -124,7 +124,7 @@ void infer_types(Graph& graph) {
                                                 /*data_prop_val=*/true);
     ::onnx::shape_inference::InferShapes(model, ::onnx::OpSchemaRegistry::Instance(), lenient);
   } catch (
-      const std::exception&) {  // NOLINT(bugprone-empty-catch): what was inferred until then holds
+      const std::exception&) {  // what was inferred until then holds
   }
   collect_types(model.graph(), graph);
 }

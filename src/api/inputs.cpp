@@ -1,0 +1,141 @@
+#include "api/inputs.h"
+
+#include <algorithm>
+
+#include "api/conversion.h"
+#include "api/formats.h"
+#include "base/error.h"
+#include "base/text.h"
+
+namespace snugfit {
+namespace {
+
+void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>& sources) {
+  for (const std::string& pattern : patterns) {
+    size_t dropped = 0;
+    const auto matches = [&](const std::string& name) { return matches_glob(pattern, name); };
+    for (const Source& source : sources) {
+      for (Constant& constant : source.model->constants) {
+        dropped += std::erase_if(constant.aliases, matches);
+        if (!matches(constant.name) || constant.aliases.empty()) continue;
+        constant.name = constant.aliases.front();
+        constant.aliases.erase(constant.aliases.begin());
+        ++dropped;
+      }
+      dropped += std::erase_if(source.model->constants,
+                               [&](const Constant& c) { return matches(c.name); });
+    }
+    if (dropped == 0)
+      fail("--drop {} matches no tensor; \"snugfit inspect\" lists their names", pattern);
+  }
+}
+
+/// Each input gets its array. Carried states are those that the float model gives.
+std::vector<Sample> fitted(const Samples& samples, const Model& source, const Graph& graph, const std::vector<std::string>& carry_rules) {
+  const std::unique_ptr<Runner> runner = std::move(runners_for(source, {.noise_as_inputs = true}).front());
+  std::vector<TypedName> inputs;
+  for (const std::string& name : graph.main.inputs) inputs.push_back({name, graph.type_of(name)});
+  const auto own_names = pair_names(names_of(runner->inputs), graph.main.inputs);
+  Carry carry(carry_rules, *runner);
+  Spool spool;
+  std::vector<Sample> all;
+  for (size_t i = 0; i < samples.samples.size(); ++i) {
+    in_context(samples.names[i], [&] {
+      const Sample sample = fit_sample(carry.feed(samples.samples[i]), runner->inputs);
+      if (!carry.empty()) carry.remember(runner->run(sample));
+      Sample renamed;
+      for (const auto& [name, own] : own_names) renamed.emplace(own, carry.empty() ? sample.at(name) : spool.keep(sample.at(name)));
+      all.push_back(fit_sample(renamed, inputs));
+    });
+  }
+  return all;
+}
+
+}  // namespace
+
+Inputs::Inputs(Sources opened, const Format* format, bool compress, const Options& options, const Monitor& monitor)
+    : sources(std::move(opened)), components(component_names(sources.models)), options_(options), monitor_(monitor), data_(sources.models.size()) {
+  drop_tensors(options.drop, sources.models);
+  for (const Source& source : sources.models) {
+    files.insert(files.end(), source.model->files.begin(), source.model->files.end());
+    in_context(source.model->path.native(), [&] {
+      const Format& target = format != nullptr ? *format : writable_format(source.model->format);
+      if (target.has_graph && !options.drop.empty())
+        fail("--drop is for checkpoints; a graph needs all its tensors");
+      if (target.name != "mnn" && !options.biz_code.empty()) fail("--biz-code is for .mnn outputs");
+      if (target.name != "onnx" && options.standard_ops)
+        fail("--standard-ops is for .onnx outputs");
+      if (!target.has_graph && !options.target.empty())
+        fail("--target does not apply to {}", target.name);
+      if (target.name != "boopit" && !(options.config.empty() && options.extra.empty()))
+        fail("--config and --extra are for .boopit outputs");
+      prepared.emplace_back(source, target, compress, options);
+    });
+  }
+  for (const std::string& file : {options.recipe, options.inputs, options.calibrate, options.truth})
+    if (fs::is_regular_file(file)) files.emplace_back(file);
+}
+
+const std::vector<ModelPtr>& Inputs::runnable() {
+  if (runnable_.empty()) {
+    for (const Prepared& each : prepared) runnable_.push_back(with_input_shapes(as_runnable(each.source, options_), options_));
+    chain_ = Chain::find(runnable_, options_.calibrate.empty() ? options_.inputs : options_.calibrate);
+  }
+  return runnable_;
+}
+
+const std::optional<Chain>& Inputs::chain() {
+  runnable();
+  return chain_;
+}
+
+Samples Inputs::read(size_t model, const std::string& path) {
+  const auto& link = chain();
+  if (link && model == link->second) return link->passed_on(*runnable_[link->first], read(link->first, path));
+  const Model& source = *runnable_[model];
+  const auto runner = in_context(source.path.native(), [&] { return std::move(runners_for(source, {}).front()); });
+  return read_samples(path, runner->inputs, source.path, /*splits_batches=*/path == options_.calibrate);
+}
+
+void Inputs::split_calibration_data(size_t model) {
+  constexpr size_t kMostHeldOut = 64;
+  Data& data = data_[model];
+  if (data.fitting) return;
+  const Samples all = read(model, options_.calibrate);
+  const size_t count = all.samples.size();
+  if (count < 2) fail("{}: has one sample, but calibration needs two or more, to check its fit on one that it has not seen", all.origin);
+  // Spread evenly; but steps that carry a state stay in order, so the last ones are held out.
+  const size_t held = std::clamp<size_t>(count / 8, 1, kMostHeldOut);
+  data.fitting = data.held_out = Samples{.origin = fmt::format("the held-out part of {}", all.origin)};
+  for (size_t i = 0; i < count; ++i) {
+    const bool is_held = options_.carry.empty() ? (i + 1) * held / count > i * held / count : i + held >= count;
+    Samples& part = is_held ? *data.held_out : *data.fitting;
+    part.samples.push_back(all.samples[i]);
+    part.names.push_back(all.names[i]);
+  }
+}
+
+const Samples& Inputs::judging_samples(size_t model) {
+  Data& data = data_[model];
+  if (options_.inputs.empty()) split_calibration_data(model);
+  if (!data.judging) data.judging = options_.inputs.empty() ? data.held_out : read(model, options_.inputs);
+  return *data.judging;
+}
+
+const FloatRun& Inputs::float_run(size_t model) {
+  Data& data = data_[model];
+  if (data.run) return *data.run;
+  const Prepared& own = prepared[model];
+  const bool calibrates = !options_.calibrate.empty();
+  if (calibrates) split_calibration_data(model);
+  const Samples& samples = calibrates ? *data.fitting : judging_samples(model);
+  return *in_context(own.source->path.native(), [&] {
+    Graph graph = graph_for_fitting(own.source, *own.model, own.format, options_);
+    const auto fit = [&](const Samples& given) { return fitted(given, *runnable_[model], graph, options_.carry); };
+    std::vector<Sample> fitting = fit(samples);
+    std::vector<Sample> held_out = calibrates ? fit(*data.held_out) : std::vector<Sample>();
+    return &data.run.emplace(std::move(graph), *own.model, std::move(fitting), std::move(held_out), calibrates, monitor_.progress);
+  });
+}
+
+}  // namespace snugfit

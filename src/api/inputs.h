@@ -1,0 +1,52 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "api/chain.h"
+#include "api/job.h"
+#include "plan/float_run.h"
+
+namespace snugfit {
+
+/// Some models, made ready for writing, and what is learnt about them from the user's data. All the
+/// variants of a sweep share it.
+class Inputs {
+ public:
+  /// A null `format` keeps each model's own.
+  Inputs(Sources sources, const Format* format, bool compress, const Options& options, const Monitor& monitor);
+
+  Sources sources;
+  std::vector<std::string> components;
+  std::deque<Prepared> prepared;
+  /// Everything that is read, which no output may replace.
+  std::vector<fs::path> files;
+
+  bool has_data() const { return !options_.inputs.empty() || !options_.calibrate.empty(); }
+  /// The sources, as models that can be run.
+  const std::vector<ModelPtr>& runnable();
+  const std::optional<Chain>& chain();
+  /// What to judge a model by: --inputs, or else the part of --calibrate that nothing is fitted to.
+  const Samples& judging_samples(size_t model);
+  /// On --calibrate, or else on --inputs.
+  const FloatRun& float_run(size_t model);
+
+ private:
+  struct Data {
+    std::optional<Samples> fitting;
+    std::optional<Samples> held_out;
+    std::optional<Samples> judging;
+    std::optional<FloatRun> run;
+  };
+  Samples read(size_t model, const std::string& path);
+  void split_calibration_data(size_t model);
+
+  const Options& options_;
+  const Monitor& monitor_;
+  std::vector<ModelPtr> runnable_;
+  std::optional<Chain> chain_;
+  std::deque<Data> data_;
+};
+
+}  // namespace snugfit

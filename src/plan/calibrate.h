@@ -1,0 +1,36 @@
+#pragma once
+
+#include <map>
+
+#include "engine/spool.h"
+#include "plan/float_run.h"
+#include "plan/plan.h"
+
+namespace snugfit {
+
+/// An encoded weight whose codes are spooled until they are needed.
+class KeptEncoded {
+ public:
+  KeptEncoded(Encoded encoded, Spool& spool);
+
+  Encoded get() const;
+  /// As fp32. Lazy.
+  Tensor decoded() const;
+
+ private:
+  std::shared_ptr<const Encoded> tables_;
+  Tensor codes_;
+};
+
+/// A plan's weights, fitted to data. Both maps are by the constant's index.
+struct Calibrated {
+  std::map<size_t, KeptEncoded> weights;
+  std::map<size_t, Tensor> biases;
+  CalibrationResult result;
+};
+
+/// Fits layer after layer. If the outcome is no better on the held-out samples than plain rounding,
+/// the maps are empty.
+Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases, const StepProgress& progress);
+
+}  // namespace snugfit

@@ -1,0 +1,180 @@
+#include "plan/float_run.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/cast.h"
+#include "base/floats.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "codec/codec.h"
+#include "engine/graph_runner.h"
+#include "engine/spool.h"
+#include "graph/editing.h"
+#include "graph/op_kinds.h"
+#include "graph/passes/passes.h"
+
+namespace snugfit {
+namespace {
+
+constexpr size_t kMostProbes = 24;
+
+bool holds_logits(const std::string& name, const Tensor& value) {
+  const std::string lower = lowercase(name);
+  return value.rank() > 0 && value.shape().back() > 1 && (lower.find("logit") != std::string::npos || lower.find("log_prob") != std::string::npos);
+}
+
+/// The divergence as `squared_error`, and the number of rows as `squared_signal`.
+ErrorSums divergence(const Tensor& expected, const Tensor& actual) {
+  const std::vector<float> p = to_floats(expected);
+  const std::vector<float> q = to_floats(actual);
+  const size_t width = expected.shape().back();
+  ErrorSums sums;
+  for (size_t at = 0; at < p.size(); at += width) {
+    const float p_peak = std::ranges::max(std::span(p).subspan(at, width));
+    const float q_peak = std::ranges::max(std::span(q).subspan(at, width));
+    double p_total = 0;
+    double q_total = 0;
+    double gap = 0;
+    for (size_t i = at; i < at + width; ++i) {
+      const double weight = std::exp(p[i] - p_peak);
+      p_total += weight;
+      q_total += std::exp(q[i] - q_peak);
+      if (weight > 0) gap += weight * (double{p[i] - p_peak} - (q[i] - q_peak));
+    }
+    sums += {std::max(0.0, gap / p_total + std::log(q_total / p_total)), 1};
+  }
+  return sums;
+}
+
+}  // namespace
+
+FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples, std::vector<Sample> held_out, bool keeps_activations, const StepProgress& progress)
+    : graph_(std::move(graph)), samples_(std::move(samples)), held_out_(std::move(held_out)) {
+  graph_tools().infer_types(graph_);
+  fix_random_ops(graph_);
+  widen_to_float32(graph_, /*round=*/false);
+  remove_dead_code(graph_);
+  for (auto* list : {&samples_, &held_out_})
+    for (Sample& sample : *list) sample = widened(std::move(sample));
+  fix_roundings();
+  stages_ = find_stages(graph_, model);
+  if (!keeps_activations) samples_.resize(std::min(samples_.size(), kMostProbes));
+  expected_ = outputs_of(samples_, keeps_activations, progress);
+  expected_held_out_ = outputs_of(held_out_, false, {});
+
+  // Enough for several hundred positions or, for a classifier, for that many samples.
+  int64_t rows = 0;
+  for (; probe_count_ < expected_.size() && (rows < 400 || probe_count_ < 1); ++probe_count_) {
+    const Tensor& output = expected_[probe_count_].at(graph_.main.outputs.front());
+    rows += output.count() / std::max<int64_t>(output.rank() > 0 ? std::min<int64_t>(output.shape().back(), 1 << 16) : 1, 1);
+    if (output.count() > 1 << 14 && output.rank() > 0 && output.shape().back() == output.count()) rows += 150;  // a waveform
+  }
+}
+
+void FloatRun::fix_roundings() {
+  std::unordered_set<std::string> predicted;
+  std::vector<std::string> rounded;
+  size_t end = 0;
+  for (size_t i = 0; i < graph_.main.nodes.size(); ++i) {
+    const Node& node = graph_.main.nodes[i];
+    const bool is_predicted = is_any(node, {"MatMul", "Gemm", "Conv", "LSTM", "GRU"}) ||
+                              (!is_any(node, {"Shape", "Size"}) && std::ranges::any_of(node.inputs, [&](const std::string& name) { return predicted.contains(name); }));
+    if (is_predicted && is_any(node, {"Ceil", "Round"})) {
+      rounded.push_back(node.output());
+      end = i + 1;
+    } else if (is_predicted) {
+      predicted.insert(node.outputs.begin(), node.outputs.end());
+    }
+  }
+  const auto is_rounded = [&](const std::string& name) { return std::ranges::count(rounded, name) > 0; };
+  for (auto* list : {&samples_, &held_out_})
+    Walker(graph_, *list).advance(end, is_rounded, [&](size_t i, const std::string& name, const Tensor& value) { (*list)[i][name] = value; });
+  std::erase_if(graph_.main.nodes, [&](const Node& node) {
+    if (!is_rounded(node.output())) return false;
+    graph_.main.inputs.push_back(node.output());
+    graph_.main.outputs.push_back(node.input(0));
+    return true;
+  });
+}
+
+int64_t FloatRun::rows_per_sample(const Patches& patches) const {
+  const int64_t rows = std::clamp<int64_t>(16 * patches.columns, 12288, 32768);
+  return divide_up(rows, std::ssize(samples_));
+}
+
+std::vector<Sample> FloatRun::outputs_of(std::vector<Sample> samples, bool keeps_activations, const StepProgress& progress) {
+  const size_t count = samples.size();
+  Walker walker(graph_, std::move(samples));
+  Spool spool;
+  for (size_t stage = 0; keeps_activations && stage < stages_.size(); ++stage) {
+    const Patches& patches = stages_[stage].patches;
+    walker.advance(stages_[stage].position);
+    activations_.emplace_back();
+    for (size_t i = 0; i < count; ++i) {
+      const Dense rows = patches.sample(walker.value(i, patches.input), rows_per_sample(patches), i);
+      const Buffer narrowed(2 * rows.values.size());
+      narrow(rows.values, DType::BFloat16, narrowed.data());
+      activations_.back().push_back(spool.keep({DType::BFloat16, {rows.all().rows, rows.all().columns}, narrowed.share()}));
+    }
+    if (progress) progress("running the float model", static_cast<int64_t>(stage) + 1, std::ssize(stages_));
+  }
+  walker.keep_first(std::min(count, keeps_activations ? kMostProbes : count));
+  walker.advance(graph_.main.nodes.size());
+  std::vector<Sample> outputs(walker.sample_count());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    for (const std::string& name : graph_.main.outputs) outputs[i].emplace(name, walker.value(i, name));
+  return outputs;
+}
+
+std::vector<InputMoments> FloatRun::moments(size_t stage, const Walker* walker) const {
+  const Patches& patches = stages_[stage].patches;
+  const int64_t width = patches.groups * patches.columns;
+  std::vector<InputMoments> groups(patches.groups, InputMoments(patches.columns, walker != nullptr));
+  constexpr int64_t kRowsAtOnce = 1024;
+  std::vector<float> inputs;
+  std::vector<float> drift;
+  for (size_t i = 0; i < samples_.size(); ++i) {
+    std::vector<float> rows = to_floats(activations_.at(stage)[i]);
+    if (walker != nullptr) {
+      Dense own = patches.sample(walker->value(i, patches.input), rows_per_sample(patches), i);
+      round_to(DType::BFloat16, own.values);  // as the float model's were, so that equal ones cancel
+      if (own.values.size() != rows.size()) rows = own.values;
+      std::ranges::transform(rows, own.values, std::back_inserter(drift), std::minus());
+      rows = std::move(own.values);
+    }
+    inputs.insert(inputs.end(), rows.begin(), rows.end());
+    const int64_t count = std::ssize(inputs) / width;
+    if (count == 0 || (count < kRowsAtOnce && i + 1 < samples_.size())) continue;
+    parallel_for(patches.groups, [&](int64_t g) {
+      const auto group_of = [&](std::vector<float>& all) { return Block{all.empty() ? nullptr : all.data() + g * patches.columns, count, patches.columns, width}; };
+      groups[g].add(group_of(inputs), group_of(drift));
+    });
+    inputs.clear();
+    drift.clear();
+  }
+  return groups;
+}
+
+double FloatRun::error(Walker& walker, bool on_held_out) const {
+  walker.advance(graph_.main.nodes.size());
+  double total = 0;
+  for (const std::string& name : graph_.main.outputs) {
+    ErrorSums sums;
+    for (size_t i = 0; i < walker.sample_count(); ++i) {
+      const Tensor& expected = (on_held_out ? expected_held_out_ : expected_)[i].at(name);
+      const Tensor& actual = walker.value(i, name);
+      if (!is_float(expected.dtype())) continue;
+      if (actual.shape() != expected.shape())
+        sums += {measure_error(expected, expected).squared_signal, measure_error(expected, expected).squared_signal};
+      else
+        sums += holds_logits(name, expected) ? divergence(expected, actual) : measure_error(expected, actual);
+    }
+    // What is not finite in the float model too, such as a cache's filler, says nothing.
+    if (sums.squared_signal > 0 && std::isfinite(sums.squared_signal))
+      total += std::isfinite(sums.squared_error) ? sums.squared_error / sums.squared_signal : 1e30;
+  }
+  return total;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "verify/samples.h"
+
+namespace snugfit {
+
+bool is_audio_file(const fs::path& path);
+
+/// What the files beside a model say about its audio: preprocessor_config.json, or metadata.json.
+struct AudioSettings {
+  int sample_rate = 16000;
+  bool normalizes = false;  ///< to zero mean and unit variance, as wav2vec2 wants
+  std::string front_end;    ///< the text of the config, if it describes one
+
+  static AudioSettings beside(const fs::path& model);
+};
+
+/// Adds a sample for each window of a recording, as mono at the model's rate. A window is padded
+/// to a fixed input's size, and a length input is filled in.
+void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs, const AudioSettings& settings, Samples& samples);
+
+}  // namespace snugfit

@@ -1,0 +1,84 @@
+"""Audio as data, and words as results. The sounds here are synthetic."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import snugfit
+import soundfile
+import transformers as hf
+from support.cli import refusal, report, run
+from support.coreml_weights import relative_error
+from support.hard_values import weight
+from support.onnx_graphs import save
+
+ECHO = "g (float[1, {0}] audio, int32[1] length) => (float[1, {0}] y, int32[1] n) {{ y = Identity(audio)  n = Identity(length) }}"
+
+
+def tone(rate, seconds=1.0):
+    return 0.4 * np.sin(2 * np.pi * 440 * np.arange(int(rate * seconds)) / rate)
+
+
+@pytest.mark.parametrize(("name", "rate", "channels"), [("a.wav", 16000, 1), ("a.FLAC", 44100, 2), ("a.mp3", 48000, 2), ("a.wav", 8000, 1)])
+def test_any_rate_and_channel_count(name, rate, channels):
+    soundfile.write(name, np.tile(tone(rate)[:, None], channels), rate)
+    run("run", save(ECHO.format(20000)), "--inputs", name, "-o", "out.npz")
+    [audio], [length] = np.load("out.npz").values()
+    assert length == 16000
+    assert not audio[16000:].any()
+    assert relative_error(audio[500:15500], tone(16000)[500:15500]) < 0.02
+
+
+def test_a_long_recording_is_cut_into_windows():
+    soundfile.write("a.wav", tone(16000, 2.5), 16000)
+    run("run", save(ECHO.format(16000)), "--inputs", "a.wav", "-o", "out.npz")
+    arrays = np.load("out.npz")
+    joined = np.concatenate([arrays[f"{i}/y"][0, : arrays[f"{i}/n"][0]] for i in range(3)])
+    assert relative_error(joined, tone(16000, 2.5)) < 1e-3
+    Path("b.wav").write_bytes(b"not audio")
+    assert "b.wav: cannot be read as audio" in refusal("run", "in.onnx", "--inputs", "b.wav")
+
+
+@pytest.mark.parametrize(
+    ("extractor", "shape"),
+    [("WhisperFeatureExtractor", "1, 80, 3000"), ("ParakeetFeatureExtractor", "1, T, 80"), ("Wav2Vec2FeatureExtractor", "1, T")],
+)
+def test_the_models_own_front_end(extractor, shape):
+    audio = np.float32(tone(16000, 1.3) + weight(20800))
+    soundfile.write("a.wav", audio, 16000, "FLOAT")
+    source = save(f"g (float[{shape}] x) => (float[{shape}] y) {{ y = Identity(x) }}")
+    if "80" in shape:
+        assert "preprocessor_config.json" in refusal("run", source, "--inputs", "a.wav")
+    front_end = getattr(hf, extractor)()
+    front_end.save_pretrained(".")
+    run("run", source, "--inputs", "a.wav", "-o", "out.npz")
+    expected = next(iter(front_end(audio, sampling_rate=16000, return_tensors="pt").values()))
+    assert relative_error(np.load("out.npz")["y"], expected) < 1e-3
+
+
+def write_recognizer(folder, decoder):
+    """Each frame of four samples says the token of its loudest one; the last is the blank."""
+    Path(folder).mkdir()
+    text = "g (float[1, 32] audio) => (float[1, 8, 4] frames) { r = Reshape(audio, shape)  frames = MatMul(r, w) }"
+    save(text, f"{folder}/ctc_encoder.onnx", shape=np.int64([1, 8, 4]), w=np.float32(np.eye(4) * 2 + 0.01))
+    text = "g (float[1, 8, 4] frames) => (float[1, 8, 4] logits) { logits = MatMul(frames, w) }"
+    save(text, f"{folder}/ctc_decoder.onnx", w=np.float32(decoder * 2 + 0.01))
+    vocabulary = json.dumps({"▁one": 0, "▁two": 1, "▁three": 2}, indent=1)
+    Path(folder, "vocab.json").write_text(vocabulary, "utf-8-sig", newline="\r\n")
+
+
+def test_changed_words_of_a_two_model_folder():
+    write_recognizer("source", np.eye(4))
+    write_recognizer("other", np.eye(4)[[0, 2, 2, 3]])
+    Path("speech").mkdir()
+    for name in ("a.wav", "b.wav"):
+        soundfile.write(f"speech/{name}", np.eye(4)[[0, 0, 3, 0, 1, 3, 2, 3]].ravel() / 2, 16000)
+    words = snugfit.verify("source", "other", inputs="speech").transcripts
+    assert (words.words, words.word_errors, words.word_error_rate) == (8, 2, 0.25)
+    assert words.changes[0] == snugfit.WordChange("a.wav", "two", "three")
+    assert '"two" -> "three"' in run("verify", "source", "other", "--inputs", "speech", status=1).stdout
+    [variant] = report("sweep", "source", "-o", "out", "--scheme", "int8", "--calibrate", "speech")["variants"]
+    assert variant["comparison"]["transcripts"]["word_errors"] == 0
+    summary = json.loads(Path("out/quantization_summary.json").read_text())
+    assert summary["int8"]["decoder"]["word_error_rate"] == 0
