@@ -8,13 +8,14 @@ from statistics import geometric_mean
 import numpy as np
 import onnx
 import onnxruntime
-import snugfit
 import torch
-from oracle import mlpackage_oracle as oracle
 from sklearn.datasets import load_sample_images
+from support.mnn_runtime import Module, mnnconvert
+
+import snugfit
+from oracle import mlpackage_oracle as oracle
 from support import coreml_models, onnx_models
 from support.coreml_weights import weights_by_use
-from support.mnn_runtime import Module, mnnconvert
 from support.real_inputs import SAMPLE_RATE, prompts
 
 from .coreml_error import peer_variants
@@ -60,8 +61,20 @@ class Case:
 CASES = [
     Case("MiniLM", onnx_models.minilm, "onnx", lambda: split(onnx_models.minilm_samples(240), 40)),
     Case("whisper-tiny encoder", onnx_models.whisper_encoder, "onnx", lambda: split(mels(8), 2)),
-    Case("ResNet-18", onnx_models.resnet18, "mnn", lambda: (crops(slice(0, 350), 128), crops(slice(350, 640), 32)), True),
-    Case("wav2vec2-base", lambda: coreml_models.wav2vec2("iOS18"), "mlpackage", lambda: split(speech(5, 28), 4), True),
+    Case(
+        "ResNet-18",
+        onnx_models.resnet18,
+        "mnn",
+        lambda: (crops(slice(0, 350), 128), crops(slice(350, 640), 32)),
+        True,
+    ),
+    Case(
+        "wav2vec2-base",
+        lambda: coreml_models.wav2vec2("iOS18"),
+        "mlpackage",
+        lambda: split(speech(5, 28), 4),
+        True,
+    ),
 ]
 
 
@@ -110,20 +123,35 @@ def measure(case: Case, work: Path) -> dict[str, float]:
     theirs, rules = peers_file(case, work)
     files = {"peer": theirs}
     if case.format == "onnx":
-        peer("onnxruntime_quantize", source, files.setdefault("gptq", work / "gptq.onnx"), "gptq", data)
+        peer(
+            "onnxruntime_quantize",
+            source,
+            files.setdefault("gptq", work / "gptq.onnx"),
+            "gptq",
+            data,
+        )
     options = {"set": rules, "format": case.format}
     files["budget"] = work / f"budget.{case.format}"
     snugfit.compress(source, files["budget"], budget=size_of(theirs), calibrate=data, **options)
     assert size_of(files["budget"]) <= size_of(theirs)
     for label, fit in (("plain", {}), ("fitted", {"calibrate": data})):
-        for variant in snugfit.sweep(source, work / label, ["int4", "lut4"], **fit, **options).variants:
+        for variant in snugfit.sweep(
+            source, work / label, ["int4", "lut4"], **fit, **options
+        ).variants:
             files[f"{label} {variant.name}"] = Path(variant.models[0].output)
-    return {key: error(outputs(path, unseen), expected, case.has_logits) for key, path in files.items()}
+    return {
+        key: error(outputs(path, unseen), expected, case.has_logits) for key, path in files.items()
+    }
 
 
 def main(work: Path) -> None:
     onnxruntime.set_default_logger_severity(4)
-    pairs = [("peer", "budget"), ("gptq", "budget"), ("plain int4", "fitted int4"), ("plain lut4", "fitted lut4")]
+    pairs = [
+        ("peer", "budget"),
+        ("gptq", "budget"),
+        ("plain int4", "fitted int4"),
+        ("plain lut4", "fitted lut4"),
+    ]
 
     def rows() -> Iterator[list[object]]:
         gains: list[list[float]] = [[] for _ in pairs]

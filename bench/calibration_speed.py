@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+
 from support import onnx_models
 
 from .calibration_error import speech

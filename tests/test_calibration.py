@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+
 import snugfit
 from support.cli import contents, refusal, report, size_of
 from support.coreml_weights import relative_error
@@ -39,11 +40,15 @@ def error(source, inputs, output=OUT):
     return relative_error(run_onnx(output, inputs)["y"], run_onnx(source, inputs)["y"])
 
 
-@pytest.mark.parametrize("scheme", ["int4", "int3-channel-asym", "int4-tensor", "lut4", "lut3-scaled", "ternary"])
+@pytest.mark.parametrize(
+    "scheme", ["int4", "int3-channel-asym", "int4-tensor", "lut4", "lut3-scaled", "ternary"]
+)
 @pytest.mark.parametrize("layer", LAYERS)
 def test_it_lowers_the_error_at_the_same_size(layer, scheme):
     nodes, shape = LAYERS[layer]
-    source = save(f"g (float[N, 64, T] x) => (float[N, A, B] y) {{ {nodes} }}", w=weight(*shape), b=weight(48))
+    source = save(
+        f"g (float[N, 64, T] x) => (float[N, A, B] y) {{ {nodes} }}", w=weight(*shape), b=weight(48)
+    )
     np.savez("data.npz", x=sequences(64, 1))
     unseen = {"x": sequences(8, 2)}
     plain = report("compress", source, "-o", "plain.onnx", "--scheme", scheme)
@@ -60,7 +65,9 @@ def test_a_later_layer_undoes_an_earlier_ones_error():
     source = save(text, a=weight(64, 64), w=weight(64, 48, seed=1))
     np.savez("data.npz", x=correlated(2000, 1))
     for second in ("float32", "int8"):
-        snugfit.compress(source, f"{second}.onnx", "ternary", set={"w": second}, calibrate="data.npz")
+        snugfit.compress(
+            source, f"{second}.onnx", "ternary", set={"w": second}, calibrate="data.npz"
+        )
     unseen = {"x": correlated(200, 2)}
     assert error(source, unseen, "int8.onnx") < error(source, unseen, "float32.onnx") / 1.5
 
@@ -68,7 +75,9 @@ def test_a_later_layer_undoes_an_earlier_ones_error():
 def test_a_checkpoint_with_a_graph_and_a_sweep():
     snugfit.save({"weight": weight(48, 64), "bias": weight(48)}, "in.safetensors")
     np.savez("data.npz", input=correlated(2000, 1))
-    result = snugfit.sweep("in.safetensors", "out", ["int3", "lut3"], mlp="relu", calibrate="data.npz")
+    result = snugfit.sweep(
+        "in.safetensors", "out", ["int3", "lut3"], mlp="relu", calibrate="data.npz"
+    )
     x, exact = correlated(100, 2), snugfit.load("in.safetensors")
     for variant in result.variants:
         fitted = snugfit.load(variant.models[0].output)
@@ -99,11 +108,20 @@ def test_a_fit_that_is_worse_on_held_out_samples_is_not_shipped():
 
 def test_one_sample_is_too_few():
     np.savez("data.npz", x=correlated(1, 1))
-    assert "two or more" in refusal("compress", save(LINEAR, w=weight(64, 48), b=weight(48)), "-o", OUT, "--calibrate", "data.npz")
+    assert "two or more" in refusal(
+        "compress",
+        save(LINEAR, w=weight(64, 48), b=weight(48)),
+        "-o",
+        OUT,
+        "--calibrate",
+        "data.npz",
+    )
 
 
 def test_memory_does_not_grow_with_the_samples():
-    text = "g (float[N, 64] x) => (float[N, 8] y) { h = MatMul(x, a)  r = Relu(h)  y = MatMul(r, w) }"
+    text = (
+        "g (float[N, 64] x) => (float[N, 8] y) { h = MatMul(x, a)  r = Relu(h)  y = MatMul(r, w) }"
+    )
     source = save(text, a=weight(64, 256), w=weight(256, 8))
     measure = "import os, sys; print(os.wait4(os.posix_spawnp('snugfit', sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
     peaks = []
@@ -111,7 +129,16 @@ def test_memory_does_not_grow_with_the_samples():
         Path(f"data{count}").mkdir()
         for i in range(count):
             np.savez(f"data{count}/{i}.npz", x=correlated(1000, 1))
-        command = ["snugfit", "compress", source, "-q", "-o", f"{count}.onnx", "--calibrate", f"data{count}"]
+        command = [
+            "snugfit",
+            "compress",
+            source,
+            "-q",
+            "-o",
+            f"{count}.onnx",
+            "--calibrate",
+            f"data{count}",
+        ]
         peaks.append(int(subprocess.check_output([sys.executable, "-S", "-c", measure, *command])))
         assert Path(f"{count}.onnx").exists()
     assert peaks[1] < 1.25 * peaks[0]  # the samples and their activations take 1.3 GB

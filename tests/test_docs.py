@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import snugfit
 import soundfile
+
+import snugfit
 from support.cli import DIGITS, ROOT
 from support.hard_values import weight
 from support.onnx_graphs import save
@@ -25,11 +26,19 @@ def blocks(page, language):
 @pytest.fixture
 def users_files():
     Path("examples").symlink_to(ROOT / "examples")
-    shutil.copytree(DIGITS / "digits_encoder.mlpackage", "parakeet/parakeet_ctc_mel_encoder.mlpackage")
-    shutil.copytree(DIGITS / "digits_classifier.mlpackage", "parakeet/parakeet_ctc_decoder.mlpackage")
+    shutil.copytree(
+        DIGITS / "digits_encoder.mlpackage", "parakeet/parakeet_ctc_mel_encoder.mlpackage"
+    )
+    shutil.copytree(
+        DIGITS / "digits_classifier.mlpackage", "parakeet/parakeet_ctc_decoder.mlpackage"
+    )
     for name in ("model.pt", "model.safetensors"):
         snugfit.save({"embed.weight": weight(8, 32), "layer.weight": weight(32, 32)}, name)
-    save("g (float[N, 64] x) => (float[N, 32] y) { y = MatMul(x, w) }", "model.onnx", w=weight(64, 32))
+    save(
+        "g (float[N, 64] x) => (float[N, 32] y) { y = MatMul(x, w) }",
+        "model.onnx",
+        w=weight(64, 32),
+    )
     write_recognizer("recognizer", np.eye(4))
     for folder in ("samples", "speech"):
         Path(folder).mkdir()

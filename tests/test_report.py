@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 import snugfit
 from support.cli import refusal, run
 from support.hard_values import must_stay_exact, weight
@@ -46,8 +47,30 @@ def test_the_page_stands_alone_and_names_stay_text(page):
 def test_compress_and_a_failed_verify_write_one():
     source = save("g (float[1, 32] x) => (float[1, 8] y) { y = MatMul(x, w) }", w=weight(32, 8))
     np.savez("data.npz", x=weight(9, 32))
-    run("compress", source, "-o", "out.onnx", "--scheme", "lut2", "--inputs", "data.npz", "--report", "a.html")
-    run("verify", source, "out.onnx", "--inputs", "data.npz", "--max-error", 0.01, "--report", "b.html", status=1)
+    run(
+        "compress",
+        source,
+        "-o",
+        "out.onnx",
+        "--scheme",
+        "lut2",
+        "--inputs",
+        "data.npz",
+        "--report",
+        "a.html",
+    )
+    run(
+        "verify",
+        source,
+        "out.onnx",
+        "--inputs",
+        "data.npz",
+        "--max-error",
+        0.01,
+        "--report",
+        "b.html",
+        status=1,
+    )
     assert all("data.npz[" in Path(name).read_text() for name in ("a.html", "b.html"))
     assert "must end in .html" in refusal("compress", source, "-o", "out.onnx", "--report", source)
 
@@ -62,6 +85,12 @@ def test_tables_sort_in_chromium(page):
         document.title = first.join(" then ");
     </script>"""
     page.write_text(page.read_text() + clicks)
-    options = ["--headless", "--no-sandbox", "--disable-background-networking", "--dump-dom", "--user-data-dir=profile"]
+    options = [
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        "--dump-dom",
+        "--user-data-dir=profile",
+    ]
     dom = subprocess.check_output(["chromium", *options, page.absolute().as_uri()], text=True)
     assert re.search("<title>(.*)</title>", dom)[1] == "80.3 KiB then 296 B"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 import snugfit
 from oracle import mlpackage_oracle as oracle
 from support.cli import DIGITS, ROOT, by_name, contents, refusal, report, run, size_of
@@ -25,17 +26,24 @@ def source():
         a = MatMul(x, loud)  b = MatMul(x, quiet)  c = Mul(b, small)  y = Add(a, c)
     }"""
     np.savez("data.npz", x=weight(256, 128))
-    return save(text, loud=weight(128, 128, seed=1), quiet=weight(128, 128, seed=2), small=np.float32(0.01))
+    return save(
+        text, loud=weight(128, 128, seed=1), quiet=weight(128, 128, seed=2), small=np.float32(0.01)
+    )
 
 
 def test_a_budget_goes_to_the_weights_that_matter(source):
     blind = run("compress", source, "-o", "blind.onnx", "--budget", "26 kB")
     assert "weight error" in blind.stderr
-    tensors = by_name(report("compress", source, "-o", OUT, "--budget", "26kB", "--inputs", "data.npz"))
+    tensors = by_name(
+        report("compress", source, "-o", OUT, "--budget", "26kB", "--inputs", "data.npz")
+    )
     assert max(size_of(OUT), size_of("blind.onnx")) <= 26_000
     assert tensors["loud"]["bits_per_weight"] >= 8 > 3 > tensors["quiet"]["bits_per_weight"]
     inputs = {"x": weight(64, 128, seed=3)}
-    errors = [relative_error(run_onnx(p, inputs)["y"], run_onnx(source, inputs)["y"]) for p in (OUT, "blind.onnx")]
+    errors = [
+        relative_error(run_onnx(p, inputs)["y"], run_onnx(source, inputs)["y"])
+        for p in (OUT, "blind.onnx")
+    ]
     assert errors[0] < errors[1] / 3
 
 
@@ -54,8 +62,20 @@ def test_no_single_widening_fits(budget):
     assert size_of("out.safetensors") <= budget
     chosen = {t.name: t.encoding for t in result.tensors}
     for tensor in result.tensors:
-        for scheme in ("int2", "int3", "int4", "int4-asym", "int5", "int6-b64", "int8", "lut6", "float16"):
-            other = snugfit.compress(tensors, "other.safetensors", set=chosen | {tensor.name: scheme})
+        for scheme in (
+            "int2",
+            "int3",
+            "int4",
+            "int4-asym",
+            "int5",
+            "int6-b64",
+            "int8",
+            "lut6",
+            "float16",
+        ):
+            other = snugfit.compress(
+                tensors, "other.safetensors", set=chosen | {tensor.name: scheme}
+            )
             [changed] = [t for t in other.tensors if t.name == tensor.name]
             assert other.bytes_after > budget or changed.error >= (tensor.error or 0) * 0.999
 
@@ -66,12 +86,21 @@ def test_rules_and_the_minimum_os_bind_a_search():
     assert size_of("out") == result["bytes_after"] <= 45_000
     assert result["minimum_os"].startswith("iOS 17")
     assert {t["encoding"] for t in result["models"][0]["tensors"] if t["is_weight"]} == {"int8"}
-    assert report("compress", DIGITS, *options, "--target", "ios18")["minimum_os"].startswith("iOS 18")
+    assert report("compress", DIGITS, *options, "--target", "ios18")["minimum_os"].startswith(
+        "iOS 18"
+    )
     assert all(oracle.check(package) == [] for package in Path("out").glob("*.mlpackage"))
 
 
 def test_the_neural_engine_gets_no_blocks():
-    command = "compress", DIGITS / "digits_encoder.mlpackage", "-o", "out.mlpackage", "--profile", "neural-engine"
+    command = (
+        "compress",
+        DIGITS / "digits_encoder.mlpackage",
+        "-o",
+        "out.mlpackage",
+        "--profile",
+        "neural-engine",
+    )
     for options in (["--scheme", "int4"], ["--budget", "42kB", "--target", "ios18"]):
         assert not any("-b" in t["encoding"] for t in report(*command, *options)["tensors"])
     assert "int4-channel" in refusal(*command, "--scheme", "int4-b32")
@@ -86,14 +115,23 @@ def test_an_impossible_budget_names_the_least_possible(source):
 
 @pytest.mark.parametrize("data", ["--inputs", "--calibrate"])
 def test_the_smallest_within_an_error(source, data):
-    results = [report("compress", source, "-o", OUT, "--max-error", limit, data, "data.npz") for limit in (0.3, 0.02)]
+    results = [
+        report("compress", source, "-o", OUT, "--max-error", limit, data, "data.npz")
+        for limit in (0.3, 0.02)
+    ]
     assert results[0]["bytes_after"] < results[1]["bytes_after"] < 0.22 * size_of(source)
     inputs = {"x": weight(64, 128, seed=3)}
     assert relative_error(run_onnx(OUT, inputs)["y"], run_onnx(source, inputs)["y"]) < 0.021
     assert "--inputs or --calibrate" in refusal("compress", source, "-o", OUT, "--max-error", 0.1)
 
 
-@pytest.mark.parametrize("names", [["SIB", "FLAGS8"], pytest.param([unit.stem for unit in UNITS.iterdir()], marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["SIB", "FLAGS8"],
+        pytest.param([unit.stem for unit in UNITS.iterdir()], marks=pytest.mark.full),
+    ],
+)
 def test_units_stay_exact_at_a_fifth_of_their_size(names):
     runpy.run_path(UNITS.parent / "tables.py")["write_tables"](Path("all"))
     for folder in ("units", "tables"):
@@ -101,7 +139,18 @@ def test_units_stay_exact_at_a_fifth_of_their_size(names):
     for name in names:
         shutil.copy(UNITS / f"{name}.pt", "units")
         shutil.copy(f"all/{name}.npz", "tables")
-    run("compress", "units", "-o", "out", "--format", "safetensors", "--mlp", "relu", "--truth", "tables")
+    run(
+        "compress",
+        "units",
+        "-o",
+        "out",
+        "--format",
+        "safetensors",
+        "--mlp",
+        "relu",
+        "--truth",
+        "tables",
+    )
     values = 0
     for name in names:
         tensors, table = snugfit.load(f"out/{name}.safetensors"), np.load(f"tables/{name}.npz")

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import snugfit
 import soundfile
 import transformers as hf
+
+import snugfit
 from support.cli import refusal, report, run
 from support.coreml_weights import relative_error
 from support.hard_values import weight
@@ -20,7 +21,10 @@ def tone(rate, seconds=1.0):
     return 0.4 * np.sin(2 * np.pi * 440 * np.arange(int(rate * seconds)) / rate)
 
 
-@pytest.mark.parametrize(("name", "rate", "channels"), [("a.wav", 16000, 1), ("a.FLAC", 44100, 2), ("a.mp3", 48000, 2), ("a.wav", 8000, 1)])
+@pytest.mark.parametrize(
+    ("name", "rate", "channels"),
+    [("a.wav", 16000, 1), ("a.FLAC", 44100, 2), ("a.mp3", 48000, 2), ("a.wav", 8000, 1)],
+)
 def test_any_rate_and_channel_count(name, rate, channels):
     soundfile.write(name, np.tile(tone(rate)[:, None], channels), rate)
     run("run", save(ECHO.format(20000)), "--inputs", name, "-o", "out.npz")
@@ -42,7 +46,11 @@ def test_a_long_recording_is_cut_into_windows():
 
 @pytest.mark.parametrize(
     ("extractor", "shape"),
-    [("WhisperFeatureExtractor", "1, 80, 3000"), ("ParakeetFeatureExtractor", "1, T, 80"), ("Wav2Vec2FeatureExtractor", "1, T")],
+    [
+        ("WhisperFeatureExtractor", "1, 80, 3000"),
+        ("ParakeetFeatureExtractor", "1, T, 80"),
+        ("Wav2Vec2FeatureExtractor", "1, T"),
+    ],
 )
 def test_the_models_own_front_end(extractor, shape):
     audio = np.float32(tone(16000, 1.3) + weight(20800))
@@ -61,7 +69,12 @@ def write_recognizer(folder, decoder):
     """Each frame of four samples says the token of its loudest one; the last is the blank."""
     Path(folder).mkdir()
     text = "g (float[1, 32] audio) => (float[1, 8, 4] frames) { r = Reshape(audio, shape)  frames = MatMul(r, w) }"
-    save(text, f"{folder}/ctc_encoder.onnx", shape=np.int64([1, 8, 4]), w=np.float32(np.eye(4) * 2 + 0.01))
+    save(
+        text,
+        f"{folder}/ctc_encoder.onnx",
+        shape=np.int64([1, 8, 4]),
+        w=np.float32(np.eye(4) * 2 + 0.01),
+    )
     text = "g (float[1, 8, 4] frames) => (float[1, 8, 4] logits) { logits = MatMul(frames, w) }"
     save(text, f"{folder}/ctc_decoder.onnx", w=np.float32(decoder * 2 + 0.01))
     vocabulary = json.dumps({"▁one": 0, "▁two": 1, "▁three": 2}, indent=1)
@@ -77,8 +90,13 @@ def test_changed_words_of_a_two_model_folder():
     words = snugfit.verify("source", "other", inputs="speech").transcripts
     assert (words.words, words.word_errors, words.word_error_rate) == (8, 2, 0.25)
     assert words.changes[0] == snugfit.WordChange("a.wav", "two", "three")
-    assert '"two" -> "three"' in run("verify", "source", "other", "--inputs", "speech", status=1).stdout
-    [variant] = report("sweep", "source", "-o", "out", "--scheme", "int8", "--calibrate", "speech")["variants"]
+    assert (
+        '"two" -> "three"'
+        in run("verify", "source", "other", "--inputs", "speech", status=1).stdout
+    )
+    [variant] = report("sweep", "source", "-o", "out", "--scheme", "int8", "--calibrate", "speech")[
+        "variants"
+    ]
     assert variant["comparison"]["transcripts"]["word_errors"] == 0
     summary = json.loads(Path("out/quantization_summary.json").read_text())
     assert summary["int8"]["decoder"]["word_error_rate"] == 0

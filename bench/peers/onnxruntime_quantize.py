@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnxruntime.quantization import QuantType, quantize_dynamic
-from onnxruntime.quantization.matmul_nbits_quantizer import GPTQWeightOnlyQuantConfig, MatMulNBitsQuantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import (
+    GPTQWeightOnlyQuantConfig,
+    MatMulNBitsQuantizer,
+)
 
 logging.disable(logging.WARNING)
 source, output, scheme = sys.argv[1:4]
@@ -18,6 +21,8 @@ else:
     if scheme == "gptq":
         samples = [dict(np.load(file)) for file in sorted(Path(sys.argv[4]).iterdir())]
         method = GPTQWeightOnlyQuantConfig(samples, block_size=32, actorder=False)
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=True, algo_config=method)
+    quantizer = MatMulNBitsQuantizer(
+        onnx.load(source), block_size=32, is_symmetric=True, algo_config=method
+    )
     quantizer.process()
     quantizer.model.save_model_to_file(output)

@@ -160,7 +160,7 @@ struct WriteResult {
   std::string worst_tensor;
   std::optional<double> worst_error;
   std::optional<CalibrationResult> calibration;
-  std::string recipe;  ///< where a search saved its plan
+  std::string recipe;                      ///< where a search saved its plan
   std::optional<VerifyResult> comparison;  ///< with the source's outputs, if there were inputs
   std::vector<TensorResult> tensors;
   std::vector<WriteResult> models;

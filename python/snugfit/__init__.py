@@ -8,23 +8,28 @@ from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
 from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
-from ._results import (CalibrationResult, SampleError, Transcripts, WordChange,
+from ._results import (
+    CalibrationResult,
     Comparison,
     Counterexample,
     ModelInfo,
     Port,
     RunResult,
+    SampleError,
     SweepResult,
     TensorInfo,
     TensorResult,
+    Transcripts,
     Variant,
     VerifyResult,
+    WordChange,
     WriteResult,
 )
 
 _runtimes.announce()
 
-__all__ = ["CalibrationResult", "SampleError", "Transcripts", "WordChange",
+__all__ = [
+    "CalibrationResult",
     "CheckFailed",
     "Comparison",
     "Counterexample",
@@ -33,11 +38,14 @@ __all__ = ["CalibrationResult", "SampleError", "Transcripts", "WordChange",
     "Port",
     "Quantized",
     "RunResult",
+    "SampleError",
     "SweepResult",
     "TensorInfo",
     "TensorResult",
+    "Transcripts",
     "Variant",
     "VerifyResult",
+    "WordChange",
     "WriteResult",
     "__version__",
     "compress",

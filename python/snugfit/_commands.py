@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from . import _core
-from ._options import (CompressOptions,
+from ._options import (
+    CompressOptions,
     Path,
     Progress,
     ReadOptions,

@@ -63,13 +63,20 @@ std::string why_nothing_compresses(const WriteResult& result) {
 
 }  // namespace
 
-Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request, const Options& options, const Monitor& monitor)
-    : inputs_(inputs), output_(named_path(output)), into_(into), options_(options), monitor_(monitor), comparisons_(inputs.prepared.size()) {
+Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request,
+             const Options& options, const Monitor& monitor)
+    : inputs_(inputs),
+      output_(named_path(output)),
+      into_(into),
+      options_(options),
+      monitor_(monitor),
+      comparisons_(inputs.prepared.size()) {
   // A search takes time, so what is plainly wrong with the output is found before it.
   if (into == Into::File) require_replaceable(output_, {}, inputs.files, options.in_place);
   if (into == Into::Folder)
     for (const fs::path& file : inputs.sources.side_files)
-      if (!contains_path(output_ / file.filename(), file)) side_files_.push_back(file);  // else it is there already
+      if (!contains_path(output_ / file.filename(), file))
+        side_files_.push_back(file);  // else it is there already
   plan_jobs(request);
   place_outputs();
   require_effect(request);
@@ -88,7 +95,8 @@ void Batch::plan_jobs(PlanRequest& request) {
     Prepared& prepared = inputs_.prepared[i];
     request.model_names = {inputs_.sources.models[i].stem, inputs_.components[i]};
     in_context(prepared.source->path.native(), [&] {
-      jobs_.push_back(std::make_unique<Job>(prepared, make_plan(*prepared.model, *prepared.writer, request, prepared.surveys)));
+      jobs_.push_back(std::make_unique<Job>(
+          prepared, make_plan(*prepared.model, *prepared.writer, request, prepared.surveys)));
     });
   }
 }
@@ -102,7 +110,10 @@ void Batch::place_outputs() {
   for (size_t i = 0; i < jobs_.size(); ++i) {
     const Prepared& prepared = inputs_.prepared[i];
     const std::string bits = bits_label(*prepared.model, jobs_[i]->plan());
-    paths_.push_back(into_ == Into::File ? output_ : output_ / file_name(options_.name, inputs_.sources.models[i].stem, bits, prepared.format));
+    paths_.push_back(into_ == Into::File
+                         ? output_
+                         : output_ / file_name(options_.name, inputs_.sources.models[i].stem, bits,
+                                               prepared.format));
     claim(paths_.back(), jobs_[i]->draft().paths(paths_.back()));
   }
   for (const fs::path& file : side_files_) claim(output_ / file.filename(), {});
@@ -113,7 +124,8 @@ void Batch::require_effect(const PlanRequest& request) const {
   for (size_t i = 0; i < rules.size(); ++i)
     if (std::ranges::none_of(jobs_, [&](const auto& job) { return job->plan().rule_matched[i]; }))
       fail("{} matches no weight; \"snugfit inspect\" lists their names", rules[i].origin);
-  if (!request.compress || !recipe_.empty() || request.rules.scheme == Scheme{Method::Float, 32}) return;
+  if (!request.compress || !recipe_.empty() || request.rules.scheme == Scheme{Method::Float, 32})
+    return;
   for (const auto& job : jobs_)
     if (std::ranges::any_of(job->plan().decisions, &Decision::compresses)) return;
   const WriteResult first = jobs_.front()->result(paths_.front());
@@ -149,10 +161,12 @@ void Batch::write(Outputs& outputs, std::string_view stage) {
   for (size_t i = 0; i < jobs_.size(); ++i) {
     const StagedOutput& staged = outputs.stage(paths_[i]);
     if (!options_.calibrate.empty()) jobs_[i]->calibrate(inputs_.float_run(i), monitor_);
-    written.push_back(jobs_[i]->write(staged, fmt::format("{} {}", stage, inputs_.components[i]), monitor_));
+    written.push_back(
+        jobs_[i]->write(staged, fmt::format("{} {}", stage, inputs_.components[i]), monitor_));
   }
   check(written);
-  for (const fs::path& file : side_files_) outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
+  for (const fs::path& file : side_files_)
+    outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
   if (!recipe_.empty()) outputs.stage(recipe_path()).write(bytes_of(recipe_));
 }
 
@@ -165,15 +179,18 @@ void Batch::check(const std::vector<ModelPtr>& written) {
     return result;
   };
   const auto compare = [&](const ModelPtr& source, const ModelPtr& candidate, size_t model) {
-    return compare_outputs(*source, *as_runnable(candidate, options_), options_.max_error, &inputs_.judging_samples(model), options_, monitor_);
+    return compare_outputs(*source, *as_runnable(candidate, options_), options_.max_error,
+                           &inputs_.judging_samples(model), options_, monitor_);
   };
   const std::vector<ModelPtr>& sources = inputs_.runnable();
   if (const auto& chain = inputs_.chain(); chain && written.front()->format != "mnn") {
-    joint_comparison_ = accepted(compare(chain->joined(sources), chain->joined(written), chain->first), output_);
+    joint_comparison_ =
+        accepted(compare(chain->joined(sources), chain->joined(written), chain->first), output_);
     return;
   }
   for (size_t i = 0; i < written.size(); ++i)
-    comparisons_[i] = accepted(exactly ? check_exactness(sources[i], inputs_.sources.models[i].stem, written[i], options_, monitor_)
+    comparisons_[i] = accepted(exactly ? check_exactness(sources[i], inputs_.sources.models[i].stem,
+                                                         written[i], options_, monitor_)
                                        : compare(sources[i], written[i], i),
                                paths_[i]);
 }
@@ -189,7 +206,9 @@ WriteResult Batch::result() const {
   WriteResult& whole = into_ == Into::File ? folder.models.front() : folder;
   if (!recipe_.empty() && !options_.dry_run) whole.recipe = recipe_path();
   if (!options_.budget.empty() && !inputs_.has_data())
-    whole.warnings.emplace_back("with no --calibrate or --inputs, schemes were chosen by weight error, not by their effect on the outputs");
+    whole.warnings.emplace_back(
+        "with no --calibrate or --inputs, schemes were chosen by weight error, not by their effect "
+        "on the outputs");
   if (into_ == Into::File) return std::move(whole);
   folder.comparison = joint_comparison_;
   add_up_models(folder);
@@ -204,10 +223,12 @@ WriteResult Batch::result() const {
 
 PlanRequest plan_request(const Options& options, bool compress) {
   require_sound_checks(options);
-  if (options.max_error && options.inputs.empty() && options.calibrate.empty()) fail("--max-error needs --inputs or --calibrate to measure it on");
+  if (options.max_error && options.inputs.empty() && options.calibrate.empty())
+    fail("--max-error needs --inputs or --calibrate to measure it on");
   return {.rules = rules_from(options),
           .compress = compress,
-          .precision = requested_precision(options), .neural_engine = is_for_neural_engine(options)};
+          .precision = requested_precision(options),
+          .neural_engine = is_for_neural_engine(options)};
 }
 
 }  // namespace snugfit

@@ -1,6 +1,5 @@
 #pragma once
 
-
 #include <string>
 #include <vector>
 
@@ -15,7 +14,8 @@ class Batch {
  public:
   enum class Into : uint8_t { File, Folder };
 
-  Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request, const Options& options, const Monitor& monitor);
+  Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest request,
+        const Options& options, const Monitor& monitor);
 
   void write(Outputs& outputs, std::string_view stage);
   WriteResult result() const;

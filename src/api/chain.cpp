@@ -11,7 +11,9 @@ namespace snugfit {
 namespace {
 
 bool has_shape_of(const Port& a, const Port& b) {
-  return std::ranges::equal(a.shape, b.shape, [](const std::string& x, const std::string& y) { return x == y || !parse_integer(x) || !parse_integer(y); });
+  return std::ranges::equal(a.shape, b.shape, [](const std::string& x, const std::string& y) {
+    return x == y || !parse_integer(x) || !parse_integer(y);
+  });
 }
 
 std::optional<Chain> link(const std::vector<ModelPtr>& models, size_t first, size_t second) {
@@ -20,7 +22,8 @@ std::optional<Chain> link(const std::vector<ModelPtr>& models, size_t first, siz
   for (const Port& input : models[second]->inputs) {
     auto output = std::ranges::find(outputs, input.name, &Port::name);
     if (output == outputs.end() && input.shape.size() > 1)
-      output = std::ranges::find_if(outputs, [&](const Port& port) { return has_shape_of(port, input); });
+      output = std::ranges::find_if(outputs,
+                                    [&](const Port& port) { return has_shape_of(port, input); });
     if (output == outputs.end()) return std::nullopt;
     chain.output_for_input[input.name] = output->name;
   }
@@ -57,8 +60,11 @@ std::optional<Chain> Chain::find(const std::vector<ModelPtr>& models, const fs::
   if (models.size() != 2 || data.empty()) return std::nullopt;
   const std::vector<std::string> given = array_names(data);
   for (const size_t first : {0, 1}) {
-    const auto is_given = [&](const Port& input) { return std::ranges::count(given, input.name) > 0; };
-    if (std::optional<Chain> chain = link(models, first, 1 - first); chain && !std::ranges::all_of(models[1 - first]->inputs, is_given))
+    const auto is_given = [&](const Port& input) {
+      return std::ranges::count(given, input.name) > 0;
+    };
+    if (std::optional<Chain> chain = link(models, first, 1 - first);
+        chain && !std::ranges::all_of(models[1 - first]->inputs, is_given))
       return chain;
   }
   return std::nullopt;
@@ -67,13 +73,22 @@ std::optional<Chain> Chain::find(const std::vector<ModelPtr>& models, const fs::
 ModelPtr Chain::joined(const std::vector<ModelPtr>& models) const {
   Graph graph = models[first]->runnable();
   Graph rest = models[second]->runnable();
-  if (graph.opset() != rest.opset()) fail("{} and {} are of different opsets, so they cannot be run as one", models[first]->path.string(), models[second]->path.string());
+  if (graph.opset() != rest.opset())
+    fail("{} and {} are of different opsets, so they cannot be run as one",
+         models[first]->path.string(), models[second]->path.string());
   add_prefix(graph, "first/", graph.main.inputs);
   add_prefix(rest, "second/", rest.main.outputs);
   for (const auto& [input, output] : output_for_input)
-    graph.main.nodes.push_back({"Cast", {"first/" + output}, {"second/" + input}, {{"to", onnx_type_code(rest.type_of("second/" + input).dtype.value_or(DType::Float32))}}});
-  std::erase_if(graph.main.outputs, [&](const std::string& name) { return !is_integer(graph.type_of(name).dtype.value_or(DType::Float32)); });
-  graph.main.outputs.insert(graph.main.outputs.begin(), rest.main.outputs.begin(), rest.main.outputs.end());
+    graph.main.nodes.push_back(
+        {"Cast",
+         {"first/" + output},
+         {"second/" + input},
+         {{"to", onnx_type_code(rest.type_of("second/" + input).dtype.value_or(DType::Float32))}}});
+  std::erase_if(graph.main.outputs, [&](const std::string& name) {
+    return !is_integer(graph.type_of(name).dtype.value_or(DType::Float32));
+  });
+  graph.main.outputs.insert(graph.main.outputs.begin(), rest.main.outputs.begin(),
+                            rest.main.outputs.end());
   std::ranges::move(rest.main.nodes, std::back_inserter(graph.main.nodes));
   graph.constants.merge(rest.constants);
   graph.types.merge(rest.types);
@@ -88,10 +103,12 @@ ModelPtr Chain::joined(const std::vector<ModelPtr>& models) const {
 
 Samples Chain::passed_on(const Model& first_model, const Samples& samples) const {
   Samples passed{.names = samples.names, .origin = samples.origin};
-  run_samples(*runners_for(first_model, {.noise_as_inputs = true}).front(), samples, {}, [&](size_t, const Sample& outputs) {
-    Sample& sample = passed.samples.emplace_back();
-    for (const auto& [input, output] : output_for_input) sample.emplace(input, passed.spool.keep(outputs.at(output)));
-  });
+  run_samples(*runners_for(first_model, {.noise_as_inputs = true}).front(), samples, {},
+              [&](size_t, const Sample& outputs) {
+                Sample& sample = passed.samples.emplace_back();
+                for (const auto& [input, output] : output_for_input)
+                  sample.emplace(input, passed.spool.keep(outputs.at(output)));
+              });
   return passed;
 }
 

@@ -31,7 +31,8 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
 
   const PlanRequest request = plan_request(options, compress);
   Inputs inputs(std::move(sources), format, compress, options, monitor);
-  Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request, options, monitor);
+  Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request, options,
+              monitor);
   if (options.dry_run) return batch.result();
   Outputs outputs;
   if (into_folder) outputs.make_folder(path);  // where the report may go too

@@ -32,7 +32,8 @@ void expand_unsupported(Graph& graph, const Lowering& lowering, bool simplifies)
     simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
 }
 
-std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model, const Options& options) {
+std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model,
+                                          const Options& options) {
   const std::string& data = options.inputs.empty() ? options.calibrate : options.inputs;
   if (data.empty()) return {};
   GraphRunner runner(graph, {.noise_as_inputs = true});
@@ -74,8 +75,9 @@ Graph prepared_graph(const Model& source, const Lowering& lowering, const Option
   const std::optional<DType> precision =
       options.precision.empty() ? lowering.precision : requested_precision(options);
   // Fused ops of later opsets would not run, so the graph is tried before it has them.
-  const std::set<std::string> overflows =
-      precision == DType::Float16 ? overflows_on_inputs(graph, source.path, options) : std::set<std::string>();
+  const std::set<std::string> overflows = precision == DType::Float16
+                                              ? overflows_on_inputs(graph, source.path, options)
+                                              : std::set<std::string>();
   if (simplifies) fuse(graph, lowering.supports != nullptr ? kAnyOpset : graph.opset());
   if (precision == DType::Float16) narrow_to_float16(graph, overflows);
   if (precision == DType::Float32 && has_float16(graph)) {
@@ -110,9 +112,12 @@ ModelPtr with_input_shapes(const ModelPtr& model, const Options& options) {
   return wrapped(std::move(graph), *model);
 }
 
-Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format, const Options& options) {
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
+                        const Options& options) {
   if (!format.has_graph) return as_runnable(source, options)->lift();
-  return format.name == "mnn" ? simplified_graph(*as_runnable(source, options), format.lowering, options) : model.lift();
+  return format.name == "mnn"
+             ? simplified_graph(*as_runnable(source, options), format.lowering, options)
+             : model.lift();
 }
 
 ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool simplifies,

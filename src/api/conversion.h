@@ -15,7 +15,8 @@ ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool sim
                           const Options& options);
 
 /// A graph that ONNX Runtime can run, in which the constants of `model` have their names.
-Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format, const Options& options);
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
+                        const Options& options);
 
 /// Of --precision.
 std::optional<DType> requested_precision(const Options& options);

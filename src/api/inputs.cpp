@@ -31,8 +31,10 @@ void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>&
 }
 
 /// Each input gets its array. Carried states are those that the float model gives.
-std::vector<Sample> fitted(const Samples& samples, const Model& source, const Graph& graph, const std::vector<std::string>& carry_rules) {
-  const std::unique_ptr<Runner> runner = std::move(runners_for(source, {.noise_as_inputs = true}).front());
+std::vector<Sample> fitted(const Samples& samples, const Model& source, const Graph& graph,
+                           const std::vector<std::string>& carry_rules) {
+  const std::unique_ptr<Runner> runner =
+      std::move(runners_for(source, {.noise_as_inputs = true}).front());
   std::vector<TypedName> inputs;
   for (const std::string& name : graph.main.inputs) inputs.push_back({name, graph.type_of(name)});
   const auto own_names = pair_names(names_of(runner->inputs), graph.main.inputs);
@@ -44,7 +46,8 @@ std::vector<Sample> fitted(const Samples& samples, const Model& source, const Gr
       const Sample sample = fit_sample(carry.feed(samples.samples[i]), runner->inputs);
       if (!carry.empty()) carry.remember(runner->run(sample));
       Sample renamed;
-      for (const auto& [name, own] : own_names) renamed.emplace(own, carry.empty() ? sample.at(name) : spool.keep(sample.at(name)));
+      for (const auto& [name, own] : own_names)
+        renamed.emplace(own, carry.empty() ? sample.at(name) : spool.keep(sample.at(name)));
       all.push_back(fit_sample(renamed, inputs));
     });
   }
@@ -53,8 +56,13 @@ std::vector<Sample> fitted(const Samples& samples, const Model& source, const Gr
 
 }  // namespace
 
-Inputs::Inputs(Sources opened, const Format* format, bool compress, const Options& options, const Monitor& monitor)
-    : sources(std::move(opened)), components(component_names(sources.models)), options_(options), monitor_(monitor), data_(sources.models.size()) {
+Inputs::Inputs(Sources opened, const Format* format, bool compress, const Options& options,
+               const Monitor& monitor)
+    : sources(std::move(opened)),
+      components(component_names(sources.models)),
+      options_(options),
+      monitor_(monitor),
+      data_(sources.models.size()) {
   drop_tensors(options.drop, sources.models);
   for (const Source& source : sources.models) {
     files.insert(files.end(), source.model->files.begin(), source.model->files.end());
@@ -78,8 +86,10 @@ Inputs::Inputs(Sources opened, const Format* format, bool compress, const Option
 
 const std::vector<ModelPtr>& Inputs::runnable() {
   if (runnable_.empty()) {
-    for (const Prepared& each : prepared) runnable_.push_back(with_input_shapes(as_runnable(each.source, options_), options_));
-    chain_ = Chain::find(runnable_, options_.calibrate.empty() ? options_.inputs : options_.calibrate);
+    for (const Prepared& each : prepared)
+      runnable_.push_back(with_input_shapes(as_runnable(each.source, options_), options_));
+    chain_ =
+        Chain::find(runnable_, options_.calibrate.empty() ? options_.inputs : options_.calibrate);
   }
   return runnable_;
 }
@@ -91,10 +101,13 @@ const std::optional<Chain>& Inputs::chain() {
 
 Samples Inputs::read(size_t model, const std::string& path) {
   const auto& link = chain();
-  if (link && model == link->second) return link->passed_on(*runnable_[link->first], read(link->first, path));
+  if (link && model == link->second)
+    return link->passed_on(*runnable_[link->first], read(link->first, path));
   const Model& source = *runnable_[model];
-  const auto runner = in_context(source.path.native(), [&] { return std::move(runners_for(source, {}).front()); });
-  return read_samples(path, runner->inputs, source.path, /*splits_batches=*/path == options_.calibrate);
+  const auto runner =
+      in_context(source.path.native(), [&] { return std::move(runners_for(source, {}).front()); });
+  return read_samples(path, runner->inputs, source.path,
+                      /*splits_batches=*/path == options_.calibrate);
 }
 
 void Inputs::split_calibration_data(size_t model) {
@@ -103,12 +116,18 @@ void Inputs::split_calibration_data(size_t model) {
   if (data.fitting) return;
   const Samples all = read(model, options_.calibrate);
   const size_t count = all.samples.size();
-  if (count < 2) fail("{}: has one sample, but calibration needs two or more, to check its fit on one that it has not seen", all.origin);
+  if (count < 2)
+    fail(
+        "{}: has one sample, but calibration needs two or more, to check its fit on one that it "
+        "has not seen",
+        all.origin);
   // Spread evenly; but steps that carry a state stay in order, so the last ones are held out.
   const size_t held = std::clamp<size_t>(count / 8, 1, kMostHeldOut);
-  data.fitting = data.held_out = Samples{.origin = fmt::format("the held-out part of {}", all.origin)};
+  data.fitting = data.held_out =
+      Samples{.origin = fmt::format("the held-out part of {}", all.origin)};
   for (size_t i = 0; i < count; ++i) {
-    const bool is_held = options_.carry.empty() ? (i + 1) * held / count > i * held / count : i + held >= count;
+    const bool is_held =
+        options_.carry.empty() ? (i + 1) * held / count > i * held / count : i + held >= count;
     Samples& part = is_held ? *data.held_out : *data.fitting;
     part.samples.push_back(all.samples[i]);
     part.names.push_back(all.names[i]);
@@ -118,7 +137,8 @@ void Inputs::split_calibration_data(size_t model) {
 const Samples& Inputs::judging_samples(size_t model) {
   Data& data = data_[model];
   if (options_.inputs.empty()) split_calibration_data(model);
-  if (!data.judging) data.judging = options_.inputs.empty() ? data.held_out : read(model, options_.inputs);
+  if (!data.judging)
+    data.judging = options_.inputs.empty() ? data.held_out : read(model, options_.inputs);
   return *data.judging;
 }
 
@@ -131,10 +151,13 @@ const FloatRun& Inputs::float_run(size_t model) {
   const Samples& samples = calibrates ? *data.fitting : judging_samples(model);
   return *in_context(own.source->path.native(), [&] {
     Graph graph = graph_for_fitting(own.source, *own.model, own.format, options_);
-    const auto fit = [&](const Samples& given) { return fitted(given, *runnable_[model], graph, options_.carry); };
+    const auto fit = [&](const Samples& given) {
+      return fitted(given, *runnable_[model], graph, options_.carry);
+    };
     std::vector<Sample> fitting = fit(samples);
     std::vector<Sample> held_out = calibrates ? fit(*data.held_out) : std::vector<Sample>();
-    return &data.run.emplace(std::move(graph), *own.model, std::move(fitting), std::move(held_out), calibrates, monitor_.progress);
+    return &data.run.emplace(std::move(graph), *own.model, std::move(fitting), std::move(held_out),
+                             calibrates, monitor_.progress);
   });
 }
 

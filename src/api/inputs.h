@@ -15,7 +15,8 @@ namespace snugfit {
 class Inputs {
  public:
   /// A null `format` keeps each model's own.
-  Inputs(Sources sources, const Format* format, bool compress, const Options& options, const Monitor& monitor);
+  Inputs(Sources sources, const Format* format, bool compress, const Options& options,
+         const Monitor& monitor);
 
   Sources sources;
   std::vector<std::string> components;

@@ -10,7 +10,6 @@
 
 #include "codec/codec.h"
 
-
 namespace snugfit {
 namespace {
 
@@ -47,7 +46,10 @@ Prepared::Prepared(const Source& source, const Format& format, bool compress,
       writer(format.writer(model, options)),
       surveys(model) {}
 
-Job::Job(Prepared& prepared, Plan plan) : prepared_(prepared), plan_(std::move(plan)), errors_(plan_.decisions.size()) { lay_out(); }
+Job::Job(Prepared& prepared, Plan plan)
+    : prepared_(prepared), plan_(std::move(plan)), errors_(plan_.decisions.size()) {
+  lay_out();
+}
 
 void Job::lay_out() {
   assignments_.clear();

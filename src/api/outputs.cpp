@@ -45,7 +45,8 @@ void Outputs::make_folder(const fs::path& folder) {
 const StagedOutput* Outputs::stage_report(const Options& options) {
   if (options.report.empty()) return nullptr;
   // No input has this extension, so none can be replaced.
-  if (extension_of(options.report) != ".html" && extension_of(options.report) != ".htm") fail("--report {}: its name must end in .html", options.report);
+  if (extension_of(options.report) != ".html" && extension_of(options.report) != ".htm")
+    fail("--report {}: its name must end in .html", options.report);
   require_replaceable(options.report, {}, {}, false);
   return &stage(options.report);
 }

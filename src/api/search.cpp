@@ -18,13 +18,15 @@ namespace {
 /// Chooses among the ladders of some of the models.
 class Search {
  public:
-  Search(Inputs& inputs, const std::vector<size_t>& models, PlanRequest request, const Options& options, const Monitor& monitor)
+  Search(Inputs& inputs, const std::vector<size_t>& models, PlanRequest request,
+         const Options& options, const Monitor& monitor)
       : inputs_(inputs), options_(options), monitor_(monitor) {
     for (const size_t model : models) {
       Prepared& prepared = inputs.prepared[model];
       request.model_names = {inputs.sources.models[model].stem, inputs.components[model]};
       in_context(prepared.source->path.native(), [&] {
-        bases_[model] = add_ladders(*prepared.model, *prepared.writer, request, prepared.surveys, !options.target.empty(), model, ladders_);
+        bases_[model] = add_ladders(*prepared.model, *prepared.writer, request, prepared.surveys,
+                                    !options.target.empty(), model, ladders_);
       });
       if (inputs.has_data()) weigh_by_sensitivity(model);
     }
@@ -38,7 +40,8 @@ class Search {
       return size;
     };
     if (const int64_t least = size_of(Levels(ladders_.size())); least > budget)
-      fail<CheckFailed>("nothing fits in {} bytes; the smallest possible is {} bytes ({})", budget, least, size_text(least));
+      fail<CheckFailed>("nothing fits in {} bytes; the smallest possible is {} bytes ({})", budget,
+                        least, size_text(least));
     return jobs_for(fill_budget(ladders_, budget, size_of));
   }
 
@@ -57,21 +60,28 @@ class Search {
     double ratio = 1;  // of measured to predicted squared error
     const int tries = options_.calibrate.empty() ? 12 : 6;
     for (int attempt = 0; low < high && (attempt < tries || !best); ++attempt) {
-      const auto should_pass = [&](const Levels& levels) { return ratio * predicted_error(levels) <= limit * limit; };
+      const auto should_pass = [&](const Levels& levels) {
+        return ratio * predicted_error(levels) <= limit * limit;
+      };
       const size_t guess = std::ranges::find_if(path, should_pass) - path.begin();
       const size_t place = attempt < 4 ? std::clamp(guess, low, high - 1) : (low + high) / 2;
       std::unique_ptr<Job> job = std::move(jobs_for(path[place]).front());
       if (!options_.calibrate.empty()) job->calibrate(inputs_.float_run(model), monitor_);
       const VerifyResult result = judge(*job, [&](const ModelPtr& written) {
-        return compare_outputs(*inputs_.runnable()[model], *as_runnable(written, options_), limit, &inputs_.judging_samples(model), options_, {}, Diagnosis::No);
+        return compare_outputs(*inputs_.runnable()[model], *as_runnable(written, options_), limit,
+                               &inputs_.judging_samples(model), options_, {}, Diagnosis::No);
       });
-      if (monitor_.progress) monitor_.progress("searching", attempt + 1, std::max(tries, attempt + 1));
+      if (monitor_.progress)
+        monitor_.progress("searching", attempt + 1, std::max(tries, attempt + 1));
       ratio = result.error * result.error / std::max(predicted_error(path[place]), 1e-30);
       nearest = std::min(nearest, result.error);
       (result.passed ? high : low) = result.passed ? place : place + 1;
       if (result.passed) best = std::move(job);
     }
-    if (!best) fail<CheckFailed>("{}: no choice of schemes is within an error of {:.3g}; the nearest is {:.3g}", source_path(), limit, nearest);
+    if (!best)
+      fail<CheckFailed>(
+          "{}: no choice of schemes is within an error of {:.3g}; the nearest is {:.3g}",
+          source_path(), limit, nearest);
     return best;
   }
 
@@ -80,16 +90,19 @@ class Search {
     const size_t model = bases_.begin()->first;
     const auto check = [&](const Levels& levels) {
       return judge(*jobs_for(levels).front(), [&](const ModelPtr& written) {
-        return check_exactness(inputs_.runnable()[model], inputs_.sources.models[model].stem, written, options_, {});
+        return check_exactness(inputs_.runnable()[model], inputs_.sources.models[model].stem,
+                               written, options_, {});
       });
     };
     Levels levels;
     for (const Ladder& ladder : ladders_) levels.push_back(ladder.rungs.size() - 1);
     if (const VerifyResult widest = check(levels); !widest.passed)
-      fail<CheckFailed>("{}: is not exact even uncompressed: {}", source_path(), widest.failures.front());
+      fail<CheckFailed>("{}: is not exact even uncompressed: {}", source_path(),
+                        widest.failures.front());
     std::vector<size_t> order(ladders_.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return ladders_[i].rungs.back().bytes; });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](size_t i) { return ladders_[i].rungs.back().bytes; });
     for (bool narrowed = true; narrowed;) {
       narrowed = false;
       for (const size_t i : order) {
@@ -111,18 +124,26 @@ class Search {
     for (const Ladder& ladder : ladders_) {
       if (ladder.model != model) continue;
       const Rung& probe = *std::ranges::min_element(ladder.rungs, {}, [](const Rung& rung) {
-        return rung.decision.action == Action::Encode ? std::abs(std::log((rung.error + 1e-30) / kProbeError)) : HUGE_VAL;
+        return rung.decision.action == Action::Encode
+                   ? std::abs(std::log((rung.error + 1e-30) / kProbeError))
+                   : HUGE_VAL;
       });
-      if (probe.decision.action == Action::Encode) probes[ladder.constant] = probe.decision.encoding;
+      if (probe.decision.action == Action::Encode)
+        probes[ladder.constant] = probe.decision.encoding;
     }
-    const auto sensitivities = measure_sensitivities(inputs_.float_run(model), *inputs_.prepared[model].model, probes, !options_.calibrate.empty(), monitor_.progress);
+    const auto sensitivities =
+        measure_sensitivities(inputs_.float_run(model), *inputs_.prepared[model].model, probes,
+                              !options_.calibrate.empty(), monitor_.progress);
     double mean = 0;
-    for (const auto& [constant, sensitivity] : sensitivities) mean += std::min(sensitivity, 1e6) / static_cast<double>(sensitivities.size());
+    for (const auto& [constant, sensitivity] : sensitivities)
+      mean += std::min(sensitivity, 1e6) / static_cast<double>(sensitivities.size());
     for (Ladder& ladder : ladders_) {
       if (ladder.model != model) continue;
       // A weight that the samples never reached, as in a branch not taken, may still matter.
       const auto found = sensitivities.find(ladder.constant);
-      const double sensitivity = found != sensitivities.end() && found->second > 0 ? found->second : mean > 0 ? mean : 1;
+      const double sensitivity = found != sensitivities.end() && found->second > 0 ? found->second
+                                 : mean > 0                                        ? mean
+                                                                                   : 1;
       for (Rung& rung : ladder.rungs) rung.error *= sensitivity;
     }
   }
@@ -135,16 +156,20 @@ class Search {
 
   Jobs jobs_for(const Levels& levels) const {
     std::map<size_t, Plan> plans = bases_;
-    for (size_t i = 0; i < levels.size(); ++i) plans[ladders_[i].model].decisions[ladders_[i].constant] = ladders_[i].rungs[levels[i]].decision;
+    for (size_t i = 0; i < levels.size(); ++i)
+      plans[ladders_[i].model].decisions[ladders_[i].constant] =
+          ladders_[i].rungs[levels[i]].decision;
     Jobs jobs;
-    for (auto& [model, plan] : plans) jobs.push_back(std::make_unique<Job>(inputs_.prepared[model], std::move(plan)));
+    for (auto& [model, plan] : plans)
+      jobs.push_back(std::make_unique<Job>(inputs_.prepared[model], std::move(plan)));
     return jobs;
   }
 
   /// A candidate is judged as the output will be: written out, and run by its own runtime.
   template <typename Check>
   static VerifyResult judge(Job& job, const Check& check) {
-    const StagedOutput scratch(fs::temp_directory_path() / fmt::format("candidate{}", job.format().extensions.front()));
+    const StagedOutput scratch(fs::temp_directory_path() /
+                               fmt::format("candidate{}", job.format().extensions.front()));
     return check(job.write(scratch, {}, {}));
   }
 
@@ -156,27 +181,37 @@ class Search {
 };
 
 std::string scheme_of(const Decision& decision) {
-  return decision.action == Action::Encode ? format_as(decision.encoding.scheme) : decision.compresses ? "float16" : "float32";
+  return decision.action == Action::Encode ? format_as(decision.encoding.scheme)
+         : decision.compresses             ? "float16"
+                                           : "float32";
 }
 
 }  // namespace
 
 bool is_search(const Options& options, const PlanRequest& request) {
   const bool has_scheme = request.rules.scheme.has_value();
-  if (!options.budget.empty() && has_scheme) fail("--budget chooses the schemes, so it cannot go with --scheme, or with a recipe that has one");
-  return !options.budget.empty() || (request.compress && !has_scheme && (options.max_error || options.exhaustive || !options.truth.empty()));
+  if (!options.budget.empty() && has_scheme)
+    fail(
+        "--budget chooses the schemes, so it cannot go with --scheme, or with a recipe that has "
+        "one");
+  return !options.budget.empty() ||
+         (request.compress && !has_scheme &&
+          (options.max_error || options.exhaustive || !options.truth.empty()));
 }
 
-Jobs search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes, const Options& options, const Monitor& monitor) {
+Jobs search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes,
+                    const Options& options, const Monitor& monitor) {
   std::vector<size_t> models(inputs.prepared.size());
   std::iota(models.begin(), models.end(), 0);
-  if (!options.budget.empty()) return Search(inputs, models, request, options, monitor).within_budget(other_bytes);
+  if (!options.budget.empty())
+    return Search(inputs, models, request, options, monitor).within_budget(other_bytes);
   Jobs jobs;
   // The errors of a chain's two models add up as squares.
   const double share = inputs.has_data() && inputs.chain() ? std::sqrt(0.5) : 1;
   for (const size_t model : models) {
     Search search(inputs, {model}, request, options, monitor);
-    jobs.push_back(options.max_error ? search.within_error(*options.max_error * share) : search.staying_exact());
+    jobs.push_back(options.max_error ? search.within_error(*options.max_error * share)
+                                     : search.staying_exact());
   }
   return jobs;
 }
@@ -193,9 +228,12 @@ std::string recipe_of(const Jobs& jobs, const Inputs& inputs, const PlanRequest&
     const std::string prefix = jobs.size() > 1 ? inputs.sources.models[model].stem + "/" : "";
     for (size_t i = 0; i < constants.size(); ++i) {
       const Decision& decision = jobs[model]->plan().decisions[i];
-      if (!constants[i].is_weight() || decision.is_fixed || (!decision.compresses && !decision.note.empty())) continue;
+      if (!constants[i].is_weight() || decision.is_fixed ||
+          (!decision.compresses && !decision.note.empty()))
+        continue;
       add(prefix + constants[i].name, scheme_of(decision));
-      for (const std::string& alias : constants[i].aliases) add(prefix + alias, scheme_of(decision));
+      for (const std::string& alias : constants[i].aliases)
+        add(prefix + alias, scheme_of(decision));
     }
   }
   return text;

@@ -41,12 +41,14 @@ SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
     const std::vector<Recipe> variants = variants_of(options);
     PlanRequest request = plan_request(options, true);
     Inputs inputs(open_sources(models, options),
-                  options.format.empty() ? nullptr : &writable_format(options.format), true, options, monitor);
+                  options.format.empty() ? nullptr : &writable_format(options.format), true,
+                  options, monitor);
     std::deque<Batch> batches;
     for (const auto& [name, scheme] : variants) {
       request.rules.scheme = scheme_for(scheme, options);
       in_context("variant " + name, [&] {
-        batches.emplace_back(inputs, folder / name, Batch::Into::Folder, request, options, monitor); });
+        batches.emplace_back(inputs, folder / name, Batch::Into::Folder, request, options, monitor);
+      });
     }
     const fs::path summary = folder / "quantization_summary.json";
     require_replaceable(summary, {}, inputs.files, options.in_place);

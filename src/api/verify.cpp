@@ -90,7 +90,8 @@ fs::path table_for(const std::string& stem, const Options& options) {
 }
 
 /// Folders are paired by stem; but two models that feed one another are run as one.
-VerifyResult verify_folders(const Sources& references, const Sources& candidates, const Options& options, const Monitor& monitor) {
+VerifyResult verify_folders(const Sources& references, const Sources& candidates,
+                            const Options& options, const Monitor& monitor) {
   const ByStem<ModelPtr> expected = models_by_stem(references);
   const ByStem<ModelPtr> actual = models_by_stem(candidates);
   std::vector<ModelPtr> own;
@@ -99,9 +100,12 @@ VerifyResult verify_folders(const Sources& references, const Sources& candidates
     own.push_back(model);
     if (actual.contains(stem)) others.push_back(actual.at(stem));
   }
-  const std::optional<Chain> chain = others.size() == own.size() ? Chain::find(own, options.inputs) : std::nullopt;
+  const std::optional<Chain> chain =
+      others.size() == own.size() ? Chain::find(own, options.inputs) : std::nullopt;
   if (!chain)
-    return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) { return verify_pair(reference, model, options, monitor); });
+    return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) {
+      return verify_pair(reference, model, options, monitor);
+    });
   VerifyResult result = verify_pair(chain->joined(own), chain->joined(others), options, monitor);
   result.bytes = others[0]->size_bytes() + others[1]->size_bytes();
   return result;
@@ -119,8 +123,7 @@ VerifyResult verify_truth(const Sources& sources, const Options& options, const 
     return check_pairs(tables_by_stem(truth), models_by_stem(sources), check);
   if (sources.models.size() > 1)
     fail("--truth {}: a folder of models needs a folder of tables", options.truth);
-  return check(table_for(sources.models[0].stem, options),
-               sources.models[0].model);
+  return check(table_for(sources.models[0].stem, options), sources.models[0].model);
 }
 
 }  // namespace
@@ -128,11 +131,14 @@ VerifyResult verify_truth(const Sources& sources, const Options& options, const 
 void require_sound_checks(const Options& options) {
   if (options.max_error && !(*options.max_error >= 0))
     fail("--max-error must be a relative error of 0 or more, such as 0.01");
-  if ((!options.inputs.empty() || options.max_error) && (options.exhaustive || !options.truth.empty()))
+  if ((!options.inputs.empty() || options.max_error) &&
+      (options.exhaustive || !options.truth.empty()))
     fail("--inputs and --max-error cannot go with --exhaustive or --truth");
 }
 
-VerifyResult check_exactness(const ModelPtr& source, const std::string& stem, const ModelPtr& written, const Options& options, const Monitor& monitor) {
+VerifyResult check_exactness(const ModelPtr& source, const std::string& stem,
+                             const ModelPtr& written, const Options& options,
+                             const Monitor& monitor) {
   const ModelPtr candidate = ready_to_run(written, options);
   if (options.truth.empty()) return compare_exhaustively(*source, *candidate, monitor);
   return check_table(*candidate, table_for(stem, options), options.exhaustive, monitor);

@@ -10,6 +10,8 @@ namespace snugfit {
 void require_sound_checks(const Options& options);
 
 /// Checks a model that was just written against --truth, or else against its source on every input.
-VerifyResult check_exactness(const ModelPtr& source, const std::string& stem, const ModelPtr& written, const Options& options, const Monitor& monitor);
+VerifyResult check_exactness(const ModelPtr& source, const std::string& stem,
+                             const ModelPtr& written, const Options& options,
+                             const Monitor& monitor);
 
 }  // namespace snugfit

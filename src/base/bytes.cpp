@@ -12,9 +12,14 @@ Buffer::Buffer(size_t size) : size_(size) {
   // Faulting in small pages takes longer than most of our kernels take to fill them.
   constexpr size_t kHugePage = size_t{2} << 20;
   const bool large = size >= 2 * kHugePage;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, large ? kHugePage : 64, size + 1) != 0) throw std::bad_alloc();
-  memory_.reset(static_cast<uint8_t*>(memory), std::free);
+  // Aligned by hand: glibc's aligned allocations do not reuse one another's space, and pile up.
+  const size_t alignment = large ? kHugePage : 64;
+  size_t room = size + alignment;
+  void* const block = std::malloc(room);
+  if (block == nullptr) throw std::bad_alloc();
+  void* memory = block;
+  std::align(alignment, size, memory, room);
+  memory_.reset(static_cast<uint8_t*>(memory), [block](uint8_t*) { std::free(block); });
   if (large) platform::prefer_huge_pages(memory, size);
 }
 

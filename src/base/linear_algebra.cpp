@@ -13,8 +13,9 @@ namespace {
 /// b = L⁻¹ b, or L⁻ᵀ b.
 void solve_triangle(Block lower, bool transposed, Block b) {
   const float one = 1;
-  bli_strsm(BLIS_LEFT, BLIS_LOWER, transposed ? BLIS_TRANSPOSE : BLIS_NO_TRANSPOSE, BLIS_NONUNIT_DIAG, b.rows, b.columns, &one,
-            lower.data, lower.row_stride, lower.column_stride, b.data, b.row_stride, b.column_stride);
+  bli_strsm(BLIS_LEFT, BLIS_LOWER, transposed ? BLIS_TRANSPOSE : BLIS_NO_TRANSPOSE,
+            BLIS_NONUNIT_DIAG, b.rows, b.columns, &one, lower.data, lower.row_stride,
+            lower.column_stride, b.data, b.row_stride, b.column_stride);
 }
 
 bool factor_small(Block a) {
@@ -32,8 +33,9 @@ bool factor_small(Block a) {
 }  // namespace
 
 void multiply(Block a, Block b, Block c, float factor, float keep) {
-  bli_sgemm(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, c.rows, c.columns, a.columns, &factor, a.data, a.row_stride, a.column_stride,
-            b.data, b.row_stride, b.column_stride, &keep, c.data, c.row_stride, c.column_stride);
+  bli_sgemm(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, c.rows, c.columns, a.columns, &factor, a.data,
+            a.row_stride, a.column_stride, b.data, b.row_stride, b.column_stride, &keep, c.data,
+            c.row_stride, c.column_stride);
 }
 
 void add_products(Block a, Block b, Block c, bool lower, float factor) {
@@ -43,7 +45,8 @@ void add_products(Block a, Block b, Block c, bool lower, float factor) {
     const int64_t begin = (bands - 1 - index) * kBand;  // the longest first
     const int64_t end = std::min(c.rows, begin + kBand);
     const int64_t width = lower ? end : c.columns;
-    multiply(a.transposed().row_range(begin, end), b.column_range(0, width), c.row_range(begin, end).column_range(0, width), factor, 1);
+    multiply(a.transposed().row_range(begin, end), b.column_range(0, width),
+             c.row_range(begin, end).column_range(0, width), factor, 1);
   });
 }
 

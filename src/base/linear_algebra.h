@@ -14,10 +14,16 @@ struct Block {
   int64_t row_stride;
   int64_t column_stride = 1;
 
-  float& operator()(int64_t row, int64_t column) const { return data[row * row_stride + column * column_stride]; }
+  float& operator()(int64_t row, int64_t column) const {
+    return data[row * row_stride + column * column_stride];
+  }
   Block transposed() const { return {data, columns, rows, column_stride, row_stride}; }
-  Block row_range(int64_t begin, int64_t end) const { return {data + begin * row_stride, end - begin, columns, row_stride, column_stride}; }
-  Block column_range(int64_t begin, int64_t end) const { return transposed().row_range(begin, end).transposed(); }
+  Block row_range(int64_t begin, int64_t end) const {
+    return {data + begin * row_stride, end - begin, columns, row_stride, column_stride};
+  }
+  Block column_range(int64_t begin, int64_t end) const {
+    return transposed().row_range(begin, end).transposed();
+  }
 };
 
 /// A row-major matrix, at first all zeros.

@@ -108,13 +108,17 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
     command.add_flag("--no-simplify", options_.no_simplify,
                      "Convert the graph without folding or fusing");
     add_inputs(command, "Compare the outputs with the source's on these inputs");
-    add_max_error(command, "Fail above this relative L2 error of the outputs. With no --scheme, compress finds the smallest model within it");
+    add_max_error(command,
+                  "Fail above this relative L2 error of the outputs. With no --scheme, compress "
+                  "finds the smallest model within it");
     command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
     command.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
   }
 
   void add_inputs(CLI::App& command, const std::string& description) {
-    command.add_option("--inputs", options_.inputs, description + ": an .npz or audio file, or a folder of them")
+    command
+        .add_option("--inputs", options_.inputs,
+                    description + ": an .npz or audio file, or a folder of them")
         ->type_name("DATA");
     command
         .add_option("--carry", options_.carry, "Feed outputs to the next sample: out_state_=state_")
@@ -127,12 +131,16 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
 
   void add_exactness(CLI::App& command, const std::string& lead) {
     command.add_flag("--exhaustive", options_.exhaustive, lead + "all 2^n inputs of n bits");
-    command.add_option("--truth", options_.truth, lead + "an .npz of inputs and outputs, or a folder of them")->type_name("TABLE");
+    command
+        .add_option("--truth", options_.truth,
+                    lead + "an .npz of inputs and outputs, or a folder of them")
+        ->type_name("TABLE");
   }
 
   void add_max_error(CLI::App& command, const std::string& description) {
     command.add_option("--max-error", options_.max_error, description)->type_name("E");
-    command.add_option("--report", options_.report, "Write a self-contained page")->type_name("FILE.html");
+    command.add_option("--report", options_.report, "Write a self-contained page")
+        ->type_name("FILE.html");
   }
 
   void add_rules(CLI::App& command) {
@@ -140,8 +148,12 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
         ->type_name("GLOB=SCHEME")
         ->allow_extra_args(false);
     command.add_option("--recipe", options_.recipe, "A TOML file of such rules")->type_name("FILE");
-    command.add_option("--calibrate", options_.calibrate, "Fit the weights to these inputs: .npz or audio files")->type_name("DATA");
-    command.add_option("--profile", options_.profile, "neural-engine: only palettes, and scales per channel");
+    command
+        .add_option("--calibrate", options_.calibrate,
+                    "Fit the weights to these inputs: .npz or audio files")
+        ->type_name("DATA");
+    command.add_option("--profile", options_.profile,
+                       "neural-engine: only palettes, and scales per channel");
   }
 
   void add_inspect() {
@@ -163,7 +175,10 @@ Examples:
     add_models(compress, "A model, or a folder of them", 1, 1);
     compress.add_option("--scheme", options_.scheme, "See below; default: int8")
         ->type_name("SCHEME");
-    compress.add_option("--budget", options_.budget, "Choose the schemes of least error within this size")->type_name("SIZE");
+    compress
+        .add_option("--budget", options_.budget,
+                    "Choose the schemes of least error within this size")
+        ->type_name("SIZE");
     add_exactness(compress, "With no --scheme, find the smallest model that stays exact on ");
     add_rules(compress);
     add_output(compress, "A file, whose extension gives the format, or a folder");

@@ -41,7 +41,8 @@ ErrorSums total_of(const std::vector<ErrorSums>& parts) {
 
 }  // namespace
 
-Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error, std::span<const float> importance) {
+Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
+               std::span<const float> importance) {
   const Method method = encoding.scheme.method;
   expect(method != Method::Float, "a scheme that has codes");
   const Matrix matrix(weight, encoding.layout);

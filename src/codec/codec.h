@@ -8,7 +8,8 @@ namespace snugfit {
 /// The weight must be finite and not empty. The result does not depend on the CPU or on the
 /// number of threads. If `error` is given, it receives that of the decoded weight. The search
 /// for scales weighs each column by its `importance`, from 0 to 1, if that is given.
-Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error = nullptr, std::span<const float> importance = {});
+Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error = nullptr,
+               std::span<const float> importance = {});
 
 /// In the weight's own shape and the encoding's decoded type. Lazy.
 Tensor decode(Encoded encoded);

@@ -30,7 +30,8 @@ class Rounder {
         highest_(scales_) {
     for (int64_t i = 0; i < rows_; ++i) {
       for (int64_t j = 0; j < columns_; ++j) target_.row(j)[i] = target(i, j);
-      for (int64_t b = 0; b < encoding_.scale_columns(); ++b) set_scale(b, i, encoded.scales.empty() ? 1 : encoded.scales[table_index(b, i)]);
+      for (int64_t b = 0; b < encoding_.scale_columns(); ++b)
+        set_scale(b, i, encoded.scales.empty() ? 1 : encoded.scales[table_index(b, i)]);
     }
   }
 
@@ -41,13 +42,15 @@ class Rounder {
     for (int64_t end = columns_; end > 0; end -= kWindow) {
       const int64_t begin = std::max<int64_t>(0, end - kWindow);
       if (end < columns_)
-        multiply(factor.row_range(end, columns_).column_range(begin, end).transposed(), ordered_error.all().row_range(end, columns_),
+        multiply(factor.row_range(end, columns_).column_range(begin, end).transposed(),
+                 ordered_error.all().row_range(end, columns_),
                  pull.all().row_range(0, end - begin));
       for (int64_t place = end - 1; place >= begin; --place) {
         const int64_t j = metric_.order[place];
         snap(j, target_.row(j), pull.row(place - begin), 1 / factor(place, place));
         std::copy_n(error_.row(j), rows_, ordered_error.row(place));
-        for (int64_t later = begin; later < place; ++later) add_scaled(factor(place, later), error_.row(j), pull.row(later - begin));
+        for (int64_t later = begin; later < place; ++later)
+          add_scaled(factor(place, later), error_.row(j), pull.row(later - begin));
       }
     }
   }
@@ -63,11 +66,13 @@ class Rounder {
       multiply(h.row_range(begin, end), error_.all(), gradient.all().row_range(0, end - begin));
       for (int64_t j = begin; j < end; ++j) {
         std::copy_n(error_.row(j), rows_, before.begin());
-        std::transform(target_.row(j), target_.row(j) + rows_, before.begin(), decoded.begin(), std::minus());
+        std::transform(target_.row(j), target_.row(j) + rows_, before.begin(), decoded.begin(),
+                       std::minus());
         snap(j, decoded.data(), gradient.row(j - begin), 1 / h(j, j));
         for (int64_t i = 0; i < rows_; ++i)
           if (const float change = error_.row(j)[i] - before[i]; change != 0)
-            for (int64_t later = j + 1; later < end; ++later) gradient.row(later - begin)[i] += h(j, later) * change;
+            for (int64_t later = j + 1; later < end; ++later)
+              gradient.row(later - begin)[i] += h(j, later) * change;
       }
     }
   }
@@ -85,8 +90,11 @@ class Rounder {
       const Block own = h.row_range(begin, begin + size);
       multiply(own, error_.all(), gradient.all().row_range(0, size));
       for (int64_t first = begin; first < begin + size; first += block_) {
-        multiply(own.column_range(first, first + block_), steps_.all().row_range(first, first + block_), response.all().row_range(0, size));
-        for (int64_t i = 0; i < rows_; ++i) change[i] = refit_scale(first, i, gradient.all().row_range(first - begin, size), response.all().row_range(first - begin, size));
+        multiply(own.column_range(first, first + block_),
+                 steps_.all().row_range(first, first + block_), response.all().row_range(0, size));
+        for (int64_t i = 0; i < rows_; ++i)
+          change[i] = refit_scale(first, i, gradient.all().row_range(first - begin, size),
+                                  response.all().row_range(first - begin, size));
         for (int64_t j = 0; j < size; ++j)
           for (int64_t i = 0; i < rows_; ++i) gradient.row(j)[i] -= response.row(j)[i] * change[i];
       }
@@ -99,15 +107,18 @@ class Rounder {
       const std::span<const float> entries = palette(i);
       for (int64_t j = 0; j < columns_; ++j) {
         const float step = steps_.row(j)[i];
-        row[j] = static_cast<uint8_t>(entries.empty() ? static_cast<int>(step) + encoded_.zeros[table_index(j / block_, i)]
-                                                      : std::ranges::lower_bound(entries, step) - entries.begin());
+        row[j] = static_cast<uint8_t>(
+            entries.empty() ? static_cast<int>(step) + encoded_.zeros[table_index(j / block_, i)]
+                            : std::ranges::lower_bound(entries, step) - entries.begin());
       }
     }
   }
 
  private:
   int64_t table_index(int64_t block, int64_t i) const {
-    return encoding_.scale_rows() == 1 && encoding_.scale_columns() == 1 ? 0 : (first_row_ + i) * encoding_.scale_columns() + block;
+    return encoding_.scale_rows() == 1 && encoding_.scale_columns() == 1
+               ? 0
+               : (first_row_ + i) * encoding_.scale_columns() + block;
   }
 
   /// Empty unless the scheme has palettes.
@@ -120,7 +131,8 @@ class Rounder {
   void set_scale(int64_t block, int64_t i, float scale) {
     scales_.row(block)[i] = scale;
     if (encoded_.palettes.empty())
-      std::tie(lowest_.row(block)[i], highest_.row(block)[i]) = finite_steps(encoding_, scale, encoded_.zeros[table_index(block, i)]);
+      std::tie(lowest_.row(block)[i], highest_.row(block)[i]) =
+          finite_steps(encoding_, scale, encoded_.zeros[table_index(block, i)]);
   }
 
   void add_scaled(float factor, const float* __restrict from, float* __restrict to) const {
@@ -135,8 +147,10 @@ class Rounder {
     float* __restrict steps = steps_.row(j);
     for (int64_t i = 0; i < rows_; ++i) steps[i] = (base[i] + factor * pull[i]) / scales[i];
     if (encoded_.palettes.empty()) {
-      constexpr float kRounder = 0x1.8p23F;  // adding it rounds to an integer, and vectorizes anywhere
-      for (int64_t i = 0; i < rows_; ++i) steps[i] = (std::min(highest[i], std::max(lowest[i], steps[i])) + kRounder) - kRounder;
+      constexpr float kRounder =
+          0x1.8p23F;  // adding it rounds to an integer, and vectorizes anywhere
+      for (int64_t i = 0; i < rows_; ++i)
+        steps[i] = (std::min(highest[i], std::max(lowest[i], steps[i])) + kRounder) - kRounder;
     } else {
       for (int64_t i = 0; i < rows_; ++i) steps[i] = nearest(palette(i), steps[i]);
     }
@@ -145,7 +159,8 @@ class Rounder {
 
   static float nearest(std::span<const float> entries, float value) {
     size_t at = 0;
-    for (size_t half = entries.size() / 2; half > 0; half /= 2) at += 2 * value > entries[at + half - 1] + entries[at + half] ? half : 0;
+    for (size_t half = entries.size() / 2; half > 0; half /= 2)
+      at += 2 * value > entries[at + half - 1] + entries[at + half] ? half : 0;
     return entries[at];
   }
 
@@ -162,7 +177,8 @@ class Rounder {
     // A large scale was chosen to keep products finite, and no scale may change its sign.
     if (!(scale / old > 0.5F && scale / old < 2 && std::abs(scale) < 32)) return 0;
     set_scale(first / block_, i, encoded_.scales[table_index(first / block_, i)] = scale);
-    for (int64_t j = first; j < first + block_; ++j) error_.row(j)[i] = target_.row(j)[i] - steps_.row(j)[i] * scale;
+    for (int64_t j = first; j < first + block_; ++j)
+      error_.row(j)[i] = target_.row(j)[i] - steps_.row(j)[i] * scale;
     return scale - old;
   }
 
@@ -183,7 +199,8 @@ class Rounder {
 
 }  // namespace
 
-void round_with_feedback(const Metric& metric, Block target, int64_t first_row, bool refine, Encoded& encoded, uint8_t* codes) {
+void round_with_feedback(const Metric& metric, Block target, int64_t first_row, bool refine,
+                         Encoded& encoded, uint8_t* codes) {
   Rounder rounder(metric, target, first_row, encoded);
   rounder.feed_errors_forward();
   if (refine) {

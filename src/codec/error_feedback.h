@@ -17,6 +17,7 @@ struct Metric {
 /// Chooses the codes of some rows, from `first_row` on, on the tables of `encoded`. Each input's
 /// rounding error is made up for by the inputs still to come (GPTQ). With `refine`, single codes
 /// are then improved, the rows' scales are refitted, and the codes are improved again.
-void round_with_feedback(const Metric& metric, Block target, int64_t first_row, bool refine, Encoded& encoded, uint8_t* codes);
+void round_with_feedback(const Metric& metric, Block target, int64_t first_row, bool refine,
+                         Encoded& encoded, uint8_t* codes);
 
 }  // namespace snugfit

@@ -18,6 +18,7 @@ enum class Effort : uint8_t { Quick, Full };
 /// Encodes a weight so that the layer's outputs, rather than its weights, stay closest to the
 /// float model's. `groups` has the moments of each equal run of rows: one, unless the layer is a
 /// grouped convolution. docs/calibration.md describes the method.
-FittedLayer fit_to_inputs(const Tensor& weight, const Encoding& encoding, std::span<const InputMoments> groups, bool has_bias, Effort effort);
+FittedLayer fit_to_inputs(const Tensor& weight, const Encoding& encoding,
+                          std::span<const InputMoments> groups, bool has_bias, Effort effort);
 
 }  // namespace snugfit

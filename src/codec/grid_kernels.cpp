@@ -30,7 +30,8 @@ HWY_INLINE V round_between(V x, V low, V high) { return hn::Round(hn::Min(hn::Ma
 class LaneSearch {
  public:
   LaneSearch(const Encoding& encoding, const float* tile, const float* weights, size_t group_size)
-      : tile_(tile), weights_(weights),
+      : tile_(tile),
+        weights_(weights),
         group_size_(group_size),
         half_(encoding.table_type == DType::Float16),
         top_code_(static_cast<float>(encoding.levels() - 1)) {
@@ -114,7 +115,8 @@ class LaneSearch {
       }
     };
     weights_ != nullptr ? add_up(std::true_type()) : add_up(std::false_type());
-    const V refitted = storable(hn::Add(scale, hn::Mul(scale, hn::Div(rq, hn::Max(qq, all(1e-20F))))));
+    const V refitted =
+        storable(hn::Add(scale, hn::Mul(scale, hn::Div(rq, hn::Max(qq, all(1e-20F))))));
     const V change = hn::Mul(hn::Sub(refitted, scale), inverse);
     const V in_steps = hn::Add(rr, hn::Mul(change, hn::Sub(hn::Mul(change, qq), hn::Add(rq, rq))));
     const V step = hn::Div(scale, full_scale_);  // relative, so that no square leaves fp32's range
@@ -137,8 +139,8 @@ class LaneSearch {
   float top_code_;
 };
 
-void search(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
-            std::span<uint8_t> zeros) {
+void search(const Encoding& encoding, std::span<const float> values,
+            std::span<const float> importance, std::span<float> scales, std::span<uint8_t> zeros) {
   const size_t lanes = hn::Lanes(kFloats);
   const size_t group_size = values.size() / scales.size();
   const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
@@ -152,7 +154,8 @@ void search(const Encoding& encoding, std::span<const float> values, std::span<c
       const size_t column = (first + lane) * group_size % importance.size();
       for (size_t i = 0; i < group_size; ++i) weights[i * lanes + lane] = importance[column + i];
     }
-    LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(), group_size);
+    LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(),
+                      group_size);
     for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
     for (const auto& [factor, zero_shift] : schedule.refinements)
       groups.try_near_best(factor, zero_shift);
@@ -221,7 +224,8 @@ HWY_EXPORT(round_groups);
 HWY_EXPORT(expand_groups);
 HWY_EXPORT(sum_run);
 
-void search_grids(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
+void search_grids(const Encoding& encoding, std::span<const float> values,
+                  std::span<const float> importance, std::span<float> scales,
                   std::span<uint8_t> zeros) {
   HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros);
 }

@@ -10,7 +10,8 @@ InputMoments::InputMoments(int64_t columns, bool has_drift)
 void InputMoments::add(Block inputs, Block drift) {
   if (cases_ == 0)
     for (int64_t row = 0; row < inputs.rows; ++row)
-      for (int64_t j = 0; j < columns(); ++j) origin_[j] += inputs(row, j) / static_cast<float>(inputs.rows);
+      for (int64_t j = 0; j < columns(); ++j)
+        origin_[j] += inputs(row, j) / static_cast<float>(inputs.rows);
   for (int64_t row = 0; row < inputs.rows; ++row) {
     float* values = &inputs(row, 0);
     for (int64_t j = 0; j < columns(); ++j) sums_[j] += values[j] -= origin_[j];
@@ -32,7 +33,8 @@ Dense InputMoments::second_moments(bool centered) const {
   Dense moments(columns(), columns());
   for (int64_t i = 0; i < columns(); ++i)
     for (int64_t j = 0; j <= i; ++j)
-      moments.row(j)[i] = moments.row(i)[j] = static_cast<float>(products_.row(i)[j] / count - offsets[i] * offsets[j] + means[i] * means[j]);
+      moments.row(j)[i] = moments.row(i)[j] = static_cast<float>(
+          products_.row(i)[j] / count - offsets[i] * offsets[j] + means[i] * means[j]);
   return moments;
 }
 
@@ -41,7 +43,8 @@ Dense InputMoments::drift_moments(bool centered) const {
   Dense moments = cross_.value_or(Dense(columns(), columns()));
   for (int64_t i = 0; i < columns(); ++i) {
     const double offset = centered ? -sums_[i] / count : origin_[i];
-    for (int64_t j = 0; j < columns(); ++j) moments.row(i)[j] = static_cast<float>((moments.row(i)[j] + offset * drift_sums_[j]) / count);
+    for (int64_t j = 0; j < columns(); ++j)
+      moments.row(i)[j] = static_cast<float>((moments.row(i)[j] + offset * drift_sums_[j]) / count);
   }
   return moments;
 }

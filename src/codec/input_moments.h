@@ -19,8 +19,12 @@ class InputMoments {
   int64_t columns() const { return static_cast<int64_t>(origin_.size()); }
   int64_t cases() const { return cases_; }
   bool has_drift() const { return cross_.has_value(); }
-  double mean(int64_t column) const { return origin_[column] + sums_[column] / static_cast<double>(cases_); }
-  double mean_drift(int64_t column) const { return drift_sums_[column] / static_cast<double>(cases_); }
+  double mean(int64_t column) const {
+    return origin_[column] + sums_[column] / static_cast<double>(cases_);
+  }
+  double mean_drift(int64_t column) const {
+    return drift_sums_[column] / static_cast<double>(cases_);
+  }
   /// The mean of x xᵀ, about the inputs' mean or about zero.
   Dense second_moments(bool centered) const;
   /// The mean of x driftᵀ, likewise.

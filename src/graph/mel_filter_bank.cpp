@@ -10,10 +10,12 @@ Tensor mel_filter_bank(int64_t sample_rate, int64_t fft_size, int64_t mels) {
   constexpr double kKneeMel = 15;
   const double log_step = std::log(6.4) / 27;
   const double nyquist = static_cast<double>(sample_rate) / 2;
-  const double top = nyquist < kKneeHertz ? nyquist * kKneeMel / kKneeHertz : kKneeMel + std::log(nyquist / kKneeHertz) / log_step;
+  const double top = nyquist < kKneeHertz ? nyquist * kKneeMel / kKneeHertz
+                                          : kKneeMel + std::log(nyquist / kKneeHertz) / log_step;
   const auto edge = [&](int64_t index) {
     const double mel = top * static_cast<double>(index) / static_cast<double>(mels + 1);
-    return mel < kKneeMel ? mel * kKneeHertz / kKneeMel : kKneeHertz * std::exp(log_step * (mel - kKneeMel));
+    return mel < kKneeMel ? mel * kKneeHertz / kKneeMel
+                          : kKneeHertz * std::exp(log_step * (mel - kKneeMel));
   };
   const int64_t bins = fft_size / 2 + 1;
   std::vector<float> bank;

@@ -13,12 +13,18 @@ namespace {
 class Calibrator {
  public:
   Calibrator(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases)
-      : run_(run), model_(model), plan_(plan), changes_biases_(changes_biases), graph_(run.graph()) {}
+      : run_(run),
+        model_(model),
+        plan_(plan),
+        changes_biases_(changes_biases),
+        graph_(run.graph()) {}
 
   Calibrated fit(const StepProgress& progress) {
     round_plainly();
     CalibrationResult& result = calibrated_.result;
-    result = {.samples = std::ssize(run_.samples()), .held_out = std::ssize(run_.held_out()), .error_before = held_out_error()};
+    result = {.samples = std::ssize(run_.samples()),
+              .held_out = std::ssize(run_.held_out()),
+              .error_before = held_out_error()};
     const std::vector<Stage>& stages = run_.stages();
     // A weight that other nodes read too may act before its own layer does, so it is settled first.
     for (size_t stage = 0; stage < stages.size(); ++stage) fit_stage(stage, nullptr);
@@ -34,7 +40,9 @@ class Calibrator {
   }
 
  private:
-  void set(size_t constant, const Tensor& values) { graph_.constants.at(model_.constants[constant].name) = cast(values, DType::Float32); }
+  void set(size_t constant, const Tensor& values) {
+    graph_.constants.at(model_.constants[constant].name) = cast(values, DType::Float32);
+  }
 
   void round_plainly() {
     for (size_t i = 0; i < plan_.decisions.size(); ++i) {
@@ -43,7 +51,8 @@ class Calibrator {
       const Tensor* own = graph_.constant(model_.constants[i].name);
       if (own == nullptr || own->shape() != values.shape()) continue;
       if (decision.action == Action::Cast) set(i, cast(values, decision.dtype));
-      if (decision.action == Action::Encode) set(i, KeptEncoded(encode(values, decision.encoding), spool_).decoded());
+      if (decision.action == Action::Encode)
+        set(i, KeptEncoded(encode(values, decision.encoding), spool_).decoded());
     }
   }
 
@@ -66,8 +75,12 @@ class Calibrator {
     const std::vector<InputMoments> moments = run_.moments(index, walker);
     for (const Layer& layer : layers) {
       const bool has_bias = layer.bias && changes_biases_;
-      FittedLayer fitted = fit_to_inputs(model_.constants[layer.weight].values, plan_.decisions[layer.weight].encoding, moments, has_bias, Effort::Full);
-      set(layer.weight, calibrated_.weights.try_emplace(layer.weight, std::move(fitted.encoded), spool_).first->second.decoded());
+      FittedLayer fitted =
+          fit_to_inputs(model_.constants[layer.weight].values,
+                        plan_.decisions[layer.weight].encoding, moments, has_bias, Effort::Full);
+      set(layer.weight,
+          calibrated_.weights.try_emplace(layer.weight, std::move(fitted.encoded), spool_)
+              .first->second.decoded());
       if (!fitted.bias_change.empty()) shift_bias(*layer.bias, fitted.bias_change);
     }
   }
@@ -79,7 +92,8 @@ class Calibrator {
     std::vector<float> values = to_floats(bias);
     std::ranges::transform(values, change, values.begin(), std::plus());
     if (decision.action != Action::Encode && peak_of(values) <= largest_finite(dtype))
-      set(constant, calibrated_.biases[constant] = float_tensor(dtype, bias.shape(), std::move(values)));
+      set(constant,
+          calibrated_.biases[constant] = float_tensor(dtype, bias.shape(), std::move(values)));
   }
 
   const FloatRun& run_;
@@ -94,7 +108,8 @@ class Calibrator {
 }  // namespace
 
 KeptEncoded::KeptEncoded(Encoded encoded, Spool& spool)
-    : codes_(spool.keep({DType::UInt8, {encoded.encoding.layout.count()}, std::exchange(encoded.codes, {})})) {
+    : codes_(spool.keep(
+          {DType::UInt8, {encoded.encoding.layout.count()}, std::exchange(encoded.codes, {})})) {
   tables_ = std::make_shared<const Encoded>(std::move(encoded));
 }
 
@@ -105,10 +120,13 @@ Encoded KeptEncoded::get() const {
 }
 
 Tensor KeptEncoded::decoded() const {
-  return Tensor::deferred(DType::Float32, tables_->encoding.layout.shape(), [kept = *this] { return cast(decode(kept.get()), DType::Float32).bytes(); });
+  return Tensor::deferred(DType::Float32, tables_->encoding.layout.shape(), [kept = *this] {
+    return cast(decode(kept.get()), DType::Float32).bytes();
+  });
 }
 
-Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases, const StepProgress& progress) {
+Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases,
+                     const StepProgress& progress) {
   return Calibrator(run, model, plan, changes_biases).fit(progress);
 }
 

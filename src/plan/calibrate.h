@@ -31,6 +31,7 @@ struct Calibrated {
 
 /// Fits layer after layer. If the outcome is no better on the held-out samples than plain rounding,
 /// the maps are empty.
-Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases, const StepProgress& progress);
+Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases,
+                     const StepProgress& progress);
 
 }  // namespace snugfit

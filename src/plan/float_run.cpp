@@ -21,7 +21,8 @@ constexpr size_t kMostProbes = 24;
 
 bool holds_logits(const std::string& name, const Tensor& value) {
   const std::string lower = lowercase(name);
-  return value.rank() > 0 && value.shape().back() > 1 && (lower.find("logit") != std::string::npos || lower.find("log_prob") != std::string::npos);
+  return value.rank() > 0 && value.shape().back() > 1 &&
+         (lower.find("logit") != std::string::npos || lower.find("log_prob") != std::string::npos);
 }
 
 /// The divergence as `squared_error`, and the number of rows as `squared_signal`.
@@ -49,7 +50,9 @@ ErrorSums divergence(const Tensor& expected, const Tensor& actual) {
 
 }  // namespace
 
-FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples, std::vector<Sample> held_out, bool keeps_activations, const StepProgress& progress)
+FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples,
+                   std::vector<Sample> held_out, bool keeps_activations,
+                   const StepProgress& progress)
     : graph_(std::move(graph)), samples_(std::move(samples)), held_out_(std::move(held_out)) {
   graph_tools().infer_types(graph_);
   fix_random_ops(graph_);
@@ -67,8 +70,11 @@ FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples,
   int64_t rows = 0;
   for (; probe_count_ < expected_.size() && (rows < 400 || probe_count_ < 1); ++probe_count_) {
     const Tensor& output = expected_[probe_count_].at(graph_.main.outputs.front());
-    rows += output.count() / std::max<int64_t>(output.rank() > 0 ? std::min<int64_t>(output.shape().back(), 1 << 16) : 1, 1);
-    if (output.count() > 1 << 14 && output.rank() > 0 && output.shape().back() == output.count()) rows += 150;  // a waveform
+    rows += output.count() /
+            std::max<int64_t>(
+                output.rank() > 0 ? std::min<int64_t>(output.shape().back(), 1 << 16) : 1, 1);
+    if (output.count() > 1 << 14 && output.rank() > 0 && output.shape().back() == output.count())
+      rows += 150;  // a waveform
   }
 }
 
@@ -79,7 +85,10 @@ void FloatRun::fix_roundings() {
   for (size_t i = 0; i < graph_.main.nodes.size(); ++i) {
     const Node& node = graph_.main.nodes[i];
     const bool is_predicted = is_any(node, {"MatMul", "Gemm", "Conv", "LSTM", "GRU"}) ||
-                              (!is_any(node, {"Shape", "Size"}) && std::ranges::any_of(node.inputs, [&](const std::string& name) { return predicted.contains(name); }));
+                              (!is_any(node, {"Shape", "Size"}) &&
+                               std::ranges::any_of(node.inputs, [&](const std::string& name) {
+                                 return predicted.contains(name);
+                               }));
     if (is_predicted && is_any(node, {"Ceil", "Round"})) {
       rounded.push_back(node.output());
       end = i + 1;
@@ -87,9 +96,14 @@ void FloatRun::fix_roundings() {
       predicted.insert(node.outputs.begin(), node.outputs.end());
     }
   }
-  const auto is_rounded = [&](const std::string& name) { return std::ranges::count(rounded, name) > 0; };
+  const auto is_rounded = [&](const std::string& name) {
+    return std::ranges::count(rounded, name) > 0;
+  };
   for (auto* list : {&samples_, &held_out_})
-    Walker(graph_, *list).advance(end, is_rounded, [&](size_t i, const std::string& name, const Tensor& value) { (*list)[i][name] = value; });
+    Walker(graph_, *list)
+        .advance(end, is_rounded, [&](size_t i, const std::string& name, const Tensor& value) {
+          (*list)[i][name] = value;
+        });
   std::erase_if(graph_.main.nodes, [&](const Node& node) {
     if (!is_rounded(node.output())) return false;
     graph_.main.inputs.push_back(node.output());
@@ -103,7 +117,8 @@ int64_t FloatRun::rows_per_sample(const Patches& patches) const {
   return divide_up(rows, std::ssize(samples_));
 }
 
-std::vector<Sample> FloatRun::outputs_of(std::vector<Sample> samples, bool keeps_activations, const StepProgress& progress) {
+std::vector<Sample> FloatRun::outputs_of(std::vector<Sample> samples, bool keeps_activations,
+                                         const StepProgress& progress) {
   const size_t count = samples.size();
   Walker walker(graph_, std::move(samples));
   Spool spool;
@@ -112,25 +127,30 @@ std::vector<Sample> FloatRun::outputs_of(std::vector<Sample> samples, bool keeps
     walker.advance(stages_[stage].position);
     activations_.emplace_back();
     for (size_t i = 0; i < count; ++i) {
-      const Dense rows = patches.sample(walker.value(i, patches.input), rows_per_sample(patches), i);
+      const Dense rows =
+          patches.sample(walker.value(i, patches.input), rows_per_sample(patches), i);
       const Buffer narrowed(2 * rows.values.size());
       narrow(rows.values, DType::BFloat16, narrowed.data());
-      activations_.back().push_back(spool.keep({DType::BFloat16, {rows.all().rows, rows.all().columns}, narrowed.share()}));
+      activations_.back().push_back(
+          spool.keep({DType::BFloat16, {rows.all().rows, rows.all().columns}, narrowed.share()}));
     }
-    if (progress) progress("running the float model", static_cast<int64_t>(stage) + 1, std::ssize(stages_));
+    if (progress)
+      progress("running the float model", static_cast<int64_t>(stage) + 1, std::ssize(stages_));
   }
   walker.keep_first(std::min(count, keeps_activations ? kMostProbes : count));
   walker.advance(graph_.main.nodes.size());
   std::vector<Sample> outputs(walker.sample_count());
   for (size_t i = 0; i < outputs.size(); ++i)
-    for (const std::string& name : graph_.main.outputs) outputs[i].emplace(name, walker.value(i, name));
+    for (const std::string& name : graph_.main.outputs)
+      outputs[i].emplace(name, walker.value(i, name));
   return outputs;
 }
 
 std::vector<InputMoments> FloatRun::moments(size_t stage, const Walker* walker) const {
   const Patches& patches = stages_[stage].patches;
   const int64_t width = patches.groups * patches.columns;
-  std::vector<InputMoments> groups(patches.groups, InputMoments(patches.columns, walker != nullptr));
+  std::vector<InputMoments> groups(patches.groups,
+                                   InputMoments(patches.columns, walker != nullptr));
   constexpr int64_t kRowsAtOnce = 1024;
   std::vector<float> inputs;
   std::vector<float> drift;
@@ -138,7 +158,8 @@ std::vector<InputMoments> FloatRun::moments(size_t stage, const Walker* walker) 
     std::vector<float> rows = to_floats(activations_.at(stage)[i]);
     if (walker != nullptr) {
       Dense own = patches.sample(walker->value(i, patches.input), rows_per_sample(patches), i);
-      round_to(DType::BFloat16, own.values);  // as the float model's were, so that equal ones cancel
+      round_to(DType::BFloat16,
+               own.values);  // as the float model's were, so that equal ones cancel
       if (own.values.size() != rows.size()) rows = own.values;
       std::ranges::transform(rows, own.values, std::back_inserter(drift), std::minus());
       rows = std::move(own.values);
@@ -147,7 +168,10 @@ std::vector<InputMoments> FloatRun::moments(size_t stage, const Walker* walker) 
     const int64_t count = std::ssize(inputs) / width;
     if (count == 0 || (count < kRowsAtOnce && i + 1 < samples_.size())) continue;
     parallel_for(patches.groups, [&](int64_t g) {
-      const auto group_of = [&](std::vector<float>& all) { return Block{all.empty() ? nullptr : all.data() + g * patches.columns, count, patches.columns, width}; };
+      const auto group_of = [&](std::vector<float>& all) {
+        return Block{all.empty() ? nullptr : all.data() + g * patches.columns, count,
+                     patches.columns, width};
+      };
       groups[g].add(group_of(inputs), group_of(drift));
     });
     inputs.clear();
@@ -166,9 +190,11 @@ double FloatRun::error(Walker& walker, bool on_held_out) const {
       const Tensor& actual = walker.value(i, name);
       if (!is_float(expected.dtype())) continue;
       if (actual.shape() != expected.shape())
-        sums += {measure_error(expected, expected).squared_signal, measure_error(expected, expected).squared_signal};
+        sums += {measure_error(expected, expected).squared_signal,
+                 measure_error(expected, expected).squared_signal};
       else
-        sums += holds_logits(name, expected) ? divergence(expected, actual) : measure_error(expected, actual);
+        sums += holds_logits(name, expected) ? divergence(expected, actual)
+                                             : measure_error(expected, actual);
     }
     // What is not finite in the float model too, such as a cache's filler, says nothing.
     if (sums.squared_signal > 0 && std::isfinite(sums.squared_signal))

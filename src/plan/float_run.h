@@ -17,10 +17,12 @@ using StepProgress = std::function<void(std::string_view stage, int64_t done, in
 class FloatRun {
  public:
   /// The constants of `graph` have the names of the model's. Nothing is fitted to `held_out`.
-  FloatRun(Graph graph, const Model& model, std::vector<Sample> samples, std::vector<Sample> held_out, bool keeps_activations, const StepProgress& progress);
+  FloatRun(Graph graph, const Model& model, std::vector<Sample> samples,
+           std::vector<Sample> held_out, bool keeps_activations, const StepProgress& progress);
 
   /// In fp32, and with no randomness. Where the model rounds a prediction (a duration, say), the
-  /// float model's rounding is an input, so that two runs stay aligned, and the prediction is an output.
+  /// float model's rounding is an input, so that two runs stay aligned, and the prediction is an
+  /// output.
   const Graph& graph() const { return graph_; }
   const std::vector<Stage>& stages() const { return stages_; }
   const std::vector<Sample>& samples() const { return samples_; }
@@ -28,7 +30,8 @@ class FloatRun {
   /// How many of the first samples give a steady measure of error.
   size_t probe_count() const { return probe_count_; }
 
-  /// For each group of a stage: of the inputs that `walker` has there, or else of the float model's.
+  /// For each group of a stage: of the inputs that `walker` has there, or else of the float
+  /// model's.
   std::vector<InputMoments> moments(size_t stage, const Walker* walker) const;
   /// Walks to the end, and compares the outputs: KL divergence for logits, else relative squared
   /// error. The walker has the held-out samples, or else the first of the others.
@@ -36,7 +39,8 @@ class FloatRun {
 
  private:
   void fix_roundings();
-  std::vector<Sample> outputs_of(std::vector<Sample> samples, bool keeps_activations, const StepProgress& progress);
+  std::vector<Sample> outputs_of(std::vector<Sample> samples, bool keeps_activations,
+                                 const StepProgress& progress);
   int64_t rows_per_sample(const Patches& patches) const;
 
   Graph graph_;

@@ -12,11 +12,15 @@ namespace snugfit {
 namespace {
 
 /// int8 comes first: it sets the minimum OS that the others must keep to.
-constexpr auto kSchemes = std::to_array<std::string_view>({
-    "int8", "ternary", "lut2", "int2", "lut3", "int3-channel", "int3-b64", "int3", "lut4", "int4-channel", "int4-b128", "int4-b64", "int4",
-    "int4-asym", "int4-b16", "int5-channel", "int5-b64", "int5", "lut6", "int6-channel", "int6-b64", "int7-channel", "int8-b32", "float16", "float32"});
+constexpr auto kSchemes = std::to_array<std::string_view>(
+    {"int8",         "ternary",      "lut2",     "int2",      "lut3",
+     "int3-channel", "int3-b64",     "int3",     "lut4",      "int4-channel",
+     "int4-b128",    "int4-b64",     "int4",     "int4-asym", "int4-b16",
+     "int5-channel", "int5-b64",     "int5",     "lut6",      "int6-channel",
+     "int6-b64",     "int7-channel", "int8-b32", "float16",   "float32"});
 /// Core ML has no integers of these widths.
-constexpr auto kScaledPalettes = std::to_array<std::string_view>({"lut3-scaled", "lut4-scaled", "lut6-scaled"});
+constexpr auto kScaledPalettes =
+    std::to_array<std::string_view>({"lut3-scaled", "lut4-scaled", "lut6-scaled"});
 
 bool can_store(const Writer& writer, const Scheme& scheme) {
   try {
@@ -33,7 +37,9 @@ std::vector<Assignment> sizes_only(const Model& model, const Plan& plan) {
   for (size_t i = 0; i < plan.decisions.size(); ++i) {
     const Decision& decision = plan.decisions[i];
     const Tensor& values = model.constants[i].values;
-    assignments.push_back({decision.action, decision.action == Action::Cast ? cast(values, decision.dtype) : Tensor(), decision.encoding});
+    assignments.push_back(
+        {decision.action, decision.action == Action::Cast ? cast(values, decision.dtype) : Tensor(),
+         decision.encoding});
   }
   return assignments;
 }
@@ -61,17 +67,20 @@ void keep_useful_rungs(const Tensor& values, std::vector<Rung>& rungs) {
 
 }  // namespace
 
-Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request, Surveys& surveys, bool has_target,
-                 size_t model_index, std::vector<Ladder>& ladders) {
+Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
+                 Surveys& surveys, bool has_target, size_t model_index,
+                 std::vector<Ladder>& ladders) {
   std::vector<std::string_view> names(kSchemes.begin(), kSchemes.end());
-  if (request.neural_engine || !can_store(writer, parse_scheme("int3"))) names.insert(names.end(), kScaledPalettes.begin(), kScaledPalettes.end());
+  if (request.neural_engine || !can_store(writer, parse_scheme("int3")))
+    names.insert(names.end(), kScaledPalettes.begin(), kScaledPalettes.end());
   std::optional<Plan> base;
   std::string minimum_os;
   std::vector<std::vector<Rung>> rungs(model.constants.size());
   for (const std::string_view name : names) {
     PlanRequest uniform = request;
     const Scheme scheme = *(uniform.rules.scheme = parse_scheme(name));
-    if (!can_store(writer, scheme) || (request.neural_engine && scheme.grouping == Grouping::Block)) continue;
+    if (!can_store(writer, scheme) || (request.neural_engine && scheme.grouping == Grouping::Block))
+      continue;
     Plan plan = make_plan(model, writer, uniform, surveys);
     const Draft draft = writer.lay_out(sizes_only(model, plan));
     if (!base) {
@@ -81,13 +90,16 @@ Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& re
     if (!has_target && minimum_os.starts_with("iOS") && draft.minimum_os > minimum_os) continue;
     for (size_t i = 0; i < rungs.size(); ++i) {
       Decision& decision = plan.decisions[i];
-      if (decision.action == Action::Encode) decision.note.clear();  // a fallback is just another rung
-      if (base->decisions[i].compresses && !decision.is_fixed) rungs[i].push_back({std::move(decision), draft.constant_bytes[i], 0});
+      if (decision.action == Action::Encode)
+        decision.note.clear();  // a fallback is just another rung
+      if (base->decisions[i].compresses && !decision.is_fixed)
+        rungs[i].push_back({std::move(decision), draft.constant_bytes[i], 0});
     }
   }
   expect(base.has_value(), "a format that stores some scheme");
   std::vector<int64_t> sizes;
-  for (size_t i = 0; i < rungs.size(); ++i) sizes.push_back(rungs[i].empty() ? 0 : model.constants[i].values.count());
+  for (size_t i = 0; i < rungs.size(); ++i)
+    sizes.push_back(rungs[i].empty() ? 0 : model.constants[i].values.count());
   for_each_tensor(sizes, [&](size_t i) {
     if (!rungs[i].empty()) keep_useful_rungs(model.constants[i].values, rungs[i]);
   });
@@ -103,7 +115,10 @@ std::vector<Widening> widenings_by_merit(const std::vector<Ladder>& ladders) {
     // Along the lower convex hull, so that a ladder's steps come in its own order.
     double last_merit = HUGE_VAL;
     for (size_t level = 0; level + 1 < rungs.size();) {
-      const auto merit = [&](size_t next) { return (rungs[level].error - rungs[next].error) / static_cast<double>(rungs[next].bytes - rungs[level].bytes); };
+      const auto merit = [&](size_t next) {
+        return (rungs[level].error - rungs[next].error) /
+               static_cast<double>(rungs[next].bytes - rungs[level].bytes);
+      };
       size_t best = level + 1;
       for (size_t next = best; next < rungs.size(); ++next)
         if (merit(next) > merit(best)) best = next;
@@ -118,11 +133,13 @@ std::vector<Widening> widenings_by_merit(const std::vector<Ladder>& ladders) {
   return order;
 }
 
-Levels fill_budget(const std::vector<Ladder>& ladders, int64_t budget, const std::function<int64_t(const Levels&)>& size_of) {
+Levels fill_budget(const std::vector<Ladder>& ladders, int64_t budget,
+                   const std::function<int64_t(const Levels&)>& size_of) {
   const Levels lowest(ladders.size());
   const std::vector<Widening> order = widenings_by_merit(ladders);
   const auto growth = [&](const Levels& levels, Widening step) {
-    return ladders[step.ladder].rungs[step.level].bytes - ladders[step.ladder].rungs[levels[step.ladder]].bytes;
+    return ladders[step.ladder].rungs[step.level].bytes -
+           ladders[step.ladder].rungs[levels[step.ladder]].bytes;
   };
   // Headers and padding differ by scheme, so the room for weights is found by trying.
   Levels levels;
@@ -145,10 +162,13 @@ Levels fill_budget(const std::vector<Ladder>& ladders, int64_t budget, const std
     std::vector<std::pair<double, Widening>> candidates;
     for (size_t i = 0; i < ladders.size(); ++i)
       for (size_t level = levels[i] + 1; level < ladders[i].rungs.size(); ++level)
-        candidates.emplace_back(ladders[i].rungs[levels[i]].error - ladders[i].rungs[level].error, Widening{i, level});
-    std::ranges::stable_sort(candidates, std::greater(), [](const auto& candidate) { return candidate.first; });
+        candidates.emplace_back(ladders[i].rungs[levels[i]].error - ladders[i].rungs[level].error,
+                                Widening{i, level});
+    std::ranges::stable_sort(candidates, std::greater(),
+                             [](const auto& candidate) { return candidate.first; });
     for (const auto& [gain, step] : candidates) {
-      if (step.level <= levels[step.ladder] || size + growth(levels, step) > budget + kHeaderBytes) continue;
+      if (step.level <= levels[step.ladder] || size + growth(levels, step) > budget + kHeaderBytes)
+        continue;
       Levels wider = levels;
       wider[step.ladder] = step.level;
       if (const int64_t wider_size = size_of(wider); wider_size <= budget) {

@@ -27,8 +27,9 @@ using Levels = std::vector<size_t>;
 
 /// Appends a ladder for each weight that no rule fixes. Schemes that would raise the minimum OS
 /// above int8's are left out, unless `has_target`. Returns the plan for everything else.
-Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request, Surveys& surveys, bool has_target,
-                 size_t model_index, std::vector<Ladder>& ladders);
+Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
+                 Surveys& surveys, bool has_target, size_t model_index,
+                 std::vector<Ladder>& ladders);
 
 struct Widening {
   size_t ladder;
@@ -40,6 +41,7 @@ std::vector<Widening> widenings_by_merit(const std::vector<Ladder>& ladders);
 
 /// The levels of least error whose `size_of` is within the budget, such that no single further
 /// widening fits. The lowest levels must fit.
-Levels fill_budget(const std::vector<Ladder>& ladders, int64_t budget, const std::function<int64_t(const Levels&)>& size_of);
+Levels fill_budget(const std::vector<Ladder>& ladders, int64_t budget,
+                   const std::function<int64_t(const Levels&)>& size_of);
 
 }  // namespace snugfit

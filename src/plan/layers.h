@@ -41,7 +41,8 @@ struct Stage {
   std::vector<Layer> layers;
 };
 
-/// The main graph's linear layers and convolutions whose weights are constants of the model, in order.
+/// The main graph's linear layers and convolutions whose weights are constants of the model, in
+/// order.
 std::vector<Stage> find_stages(const Graph& graph, const Model& model);
 
 }  // namespace snugfit

@@ -15,10 +15,12 @@ namespace {
 
 constexpr int64_t kRecipeVersion = 1;
 
-Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin, const Options& options) {
+Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin,
+               const Options& options) {
   return in_context(origin, [&] {
     const Scheme parsed = scheme_for(scheme, options);
-    return Rule{std::string(pattern), parsed, names_group_size(scheme), lowercase(trimmed(scheme)), origin};
+    return Rule{std::string(pattern), parsed, names_group_size(scheme), lowercase(trimmed(scheme)),
+                origin};
   });
 }
 
@@ -58,7 +60,8 @@ Rules parse_recipe(const fs::path& path, const Options& options) {
       const std::string pattern = text_field(rule, "match");
       rules.rules.push_back(make_rule(pattern, text_field(rule, "scheme"),
                                       fmt::format("the rule \"{}\" in line {} of {}", pattern,
-                                                  rule.source().begin.line, path.string()), options));
+                                                  rule.source().begin.line, path.string()),
+                                      options));
     }
   }
   if (!rules.scheme && rules.rules.empty()) fail("has no scheme and no rule");
@@ -81,7 +84,8 @@ bool Rule::names(const std::string& tensor) const {
 }
 
 bool is_for_neural_engine(const Options& options) {
-  if (!options.profile.empty() && lowercase(options.profile) != "neural-engine") fail("--profile {}: the only profile is neural-engine", options.profile);
+  if (!options.profile.empty() && lowercase(options.profile) != "neural-engine")
+    fail("--profile {}: the only profile is neural-engine", options.profile);
   return !options.profile.empty();
 }
 
@@ -90,7 +94,9 @@ Scheme scheme_for(std::string_view text, const Options& options) {
   if (!is_for_neural_engine(options) || scheme.grouping != Grouping::Block) return scheme;
   scheme.grouping = Grouping::Channel;
   scheme.group_size = 0;
-  if (names_group_size(text)) fail("{} has blocks, which --profile neural-engine excludes; use {} or a palette", text, scheme);
+  if (names_group_size(text))
+    fail("{} has blocks, which --profile neural-engine excludes; use {} or a palette", text,
+         scheme);
   return scheme;
 }
 

@@ -14,7 +14,7 @@ struct Rule {
   std::string pattern;
   Scheme scheme;
   bool exact_groups = false;  ///< it spells out a block or group size
-  std::string spelling;  ///< of the scheme, as it was given
+  std::string spelling;       ///< of the scheme, as it was given
   std::string origin;         ///< for messages: the option or the recipe's line
 
   /// `model_names` are what the pattern may start with, before a slash.

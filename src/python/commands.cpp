@@ -15,8 +15,10 @@
 
 namespace snugfit {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, recipe, drop, precision, calibrate, budget, profile, report, format, name, target, max_size, config,
-                                                extra, biz_code, standard_ops, no_simplify, dry_run,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, recipe, drop,
+                                                precision, calibrate, budget, profile, report,
+                                                format, name, target, max_size, config, extra,
+                                                biz_code, standard_ops, no_simplify, dry_run,
                                                 in_place, key, mlp, shape, inputs, truth, carry,
                                                 exhaustive, threads)
 

@@ -41,37 +41,46 @@ for (const head of document.querySelectorAll("th")) head.onclick = () => {
 std::string escaped(std::string_view text) {
   std::string html;
   for (const char c : printable(text))
-    html += std::string_view("&<>\"'").find(c) != std::string_view::npos ? fmt::format("&#{};", int{c}) : std::string(1, c);
+    html += std::string_view("&<>\"'").find(c) != std::string_view::npos
+                ? fmt::format("&#{};", int{c})
+                : std::string(1, c);
   return html;
 }
 
 }  // namespace
 
 HtmlPage::HtmlPage(std::string_view title)
-    : html_(fmt::format("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta name=\"viewport\" content=\"width=device-width\">\n"
+    : html_(fmt::format("<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><meta "
+                        "name=\"viewport\" content=\"width=device-width\">\n"
                         "<title>{0}</title><style>{1}</style>\n<h1>{0}</h1>\n",
                         escaped(title), kStyle)) {}
 
-void HtmlPage::heading(std::string_view text) { html_ += fmt::format("<h2>{}</h2>\n", escaped(text)); }
+void HtmlPage::heading(std::string_view text) {
+  html_ += fmt::format("<h2>{}</h2>\n", escaped(text));
+}
 
 void HtmlPage::paragraph(std::string_view text, std::string_view style) {
   html_ += fmt::format("<p class=\"{}\">{}</p>\n", escaped(style), escaped(text));
 }
 
-void HtmlPage::table(const std::vector<std::string>& header, const std::vector<std::vector<Cell>>& rows) {
+void HtmlPage::table(const std::vector<std::string>& header,
+                     const std::vector<std::vector<Cell>>& rows) {
   if (rows.empty()) return;
   std::vector<bool> is_number(header.size());
   html_ += "<table><thead><tr>";
   for (size_t i = 0; i < header.size(); ++i) {
-    is_number[i] = std::ranges::any_of(rows, [&](const std::vector<Cell>& row) { return row[i].number.has_value(); });
-    html_ += fmt::format("<th{}>{}</th>", is_number[i] ? " class=\"number\"" : "", escaped(header[i]));
+    is_number[i] = std::ranges::any_of(
+        rows, [&](const std::vector<Cell>& row) { return row[i].number.has_value(); });
+    html_ +=
+        fmt::format("<th{}>{}</th>", is_number[i] ? " class=\"number\"" : "", escaped(header[i]));
   }
   html_ += "</tr></thead><tbody>\n";
   for (const std::vector<Cell>& row : rows) {
     html_ += "<tr>";
     for (size_t i = 0; i < row.size(); ++i)
       html_ += fmt::format("<td{}{}>{}</td>", is_number[i] ? " class=\"number\"" : "",
-                           row[i].number ? fmt::format(" data-value=\"{}\"", *row[i].number) : "", escaped(row[i].text));
+                           row[i].number ? fmt::format(" data-value=\"{}\"", *row[i].number) : "",
+                           escaped(row[i].text));
     html_ += "</tr>\n";
   }
   html_ += "</tbody></table>\n";
@@ -80,27 +89,40 @@ void HtmlPage::table(const std::vector<std::string>& header, const std::vector<s
 void HtmlPage::scatter(const std::vector<Point>& points, std::string_view error_label) {
   constexpr double kLeft = 70, kRight = 860, kTop = 30, kBottom = 270;
   if (points.empty()) return;
-  const auto decade = [](const Point& point) { return std::log10(std::clamp(point.error, 1e-8, 1e8)); };
+  const auto decade = [](const Point& point) {
+    return std::log10(std::clamp(point.error, 1e-8, 1e8));
+  };
   const double low = std::floor(decade(std::ranges::min(points, {}, decade)));
   const double high = std::max(low + 1, std::ceil(decade(std::ranges::max(points, {}, decade))));
   const double widest = std::max(1.0, 1.1 * std::ranges::max(points, {}, &Point::bytes).bytes);
   const auto x = [&](double bytes) { return std::lerp(kLeft, kRight, bytes / widest); };
-  const auto y = [&](double exponent) { return std::lerp(kBottom, kTop, (exponent - low) / (high - low)); };
-  html_ += fmt::format(R"(<svg viewBox="0 0 980 320" role="img"><text class="tick" x="0" y="14">{}</text>)", escaped(error_label));
+  const auto y = [&](double exponent) {
+    return std::lerp(kBottom, kTop, (exponent - low) / (high - low));
+  };
+  html_ += fmt::format(
+      R"(<svg viewBox="0 0 980 320" role="img"><text class="tick" x="0" y="14">{}</text>)",
+      escaped(error_label));
   for (int step = 0; step <= high - low; ++step)
-    html_ += fmt::format(R"(<line x1="{0}" x2="{1}" y1="{2:.1f}" y2="{2:.1f}"/><text class="tick" x="{3}" y="{4:.1f}" text-anchor="end">{5:g}%</text>)",
-                         kLeft, kRight, y(low + step), kLeft - 8, y(low + step) + 4, std::pow(10, low + step + 2));
+    html_ += fmt::format(
+        R"(<line x1="{0}" x2="{1}" y1="{2:.1f}" y2="{2:.1f}"/><text class="tick" x="{3}" y="{4:.1f}" text-anchor="end">{5:g}%</text>)",
+        kLeft, kRight, y(low + step), kLeft - 8, y(low + step) + 4, std::pow(10, low + step + 2));
   const double unit = std::exp2(std::floor(std::log2(std::max(1.0, widest / 3))));
   for (int step = 0; step * unit <= widest; ++step)
-    html_ += fmt::format(R"(<line x1="{0:.1f}" x2="{0:.1f}" y1="{1}" y2="{2}"/><text class="tick" x="{0:.1f}" y="{3}" text-anchor="middle">{4}</text>)",
-                         x(step * unit), kTop, kBottom, kBottom + 20, size_text(static_cast<int64_t>(step * unit)));
+    html_ += fmt::format(
+        R"(<line x1="{0:.1f}" x2="{0:.1f}" y1="{1}" y2="{2}"/><text class="tick" x="{0:.1f}" y="{3}" text-anchor="middle">{4}</text>)",
+        x(step * unit), kTop, kBottom, kBottom + 20, size_text(static_cast<int64_t>(step * unit)));
   std::vector<std::pair<double, double>> labels;
   for (const Point& point : points) {
     const double left = x(point.bytes);
     double top = y(decade(point));
-    while (std::ranges::any_of(labels, [&](const auto& other) { return std::abs(other.first - left) < 130 && std::abs(other.second - top) < 14; })) top += 2;
+    while (std::ranges::any_of(labels, [&](const auto& other) {
+      return std::abs(other.first - left) < 130 && std::abs(other.second - top) < 14;
+    }))
+      top += 2;
     labels.emplace_back(left, top);
-    html_ += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="5"/><text x="{:.1f}" y="{:.1f}">{}</text>)", left, y(decade(point)), left + 9, top + 4, escaped(point.label));
+    html_ += fmt::format(
+        R"(<circle cx="{:.1f}" cy="{:.1f}" r="5"/><text x="{:.1f}" y="{:.1f}">{}</text>)", left,
+        y(decade(point)), left + 9, top + 4, escaped(point.label));
   }
   html_ += "</svg>\n";
 }
@@ -110,17 +132,22 @@ void HtmlPage::bars(const std::vector<std::pair<std::string, int64_t>>& sizes) {
   for (const auto& [label, bytes] : sizes) largest = std::max(largest, bytes);
   html_ += "<div class=\"bars\">\n";
   for (const auto& [label, bytes] : sizes)
-    html_ += fmt::format("<span>{}</span><i style=\"width:{:.1f}%\"></i><span class=\"number\">{}</span>\n", escaped(label),
-                         100 * static_cast<double>(bytes) / static_cast<double>(largest), size_text(bytes));
+    html_ += fmt::format(
+        "<span>{}</span><i style=\"width:{:.1f}%\"></i><span class=\"number\">{}</span>\n",
+        escaped(label), 100 * static_cast<double>(bytes) / static_cast<double>(largest),
+        size_text(bytes));
   html_ += "</div>\n";
 }
 
 void HtmlPage::open_fold(std::string_view summary, bool is_open) {
-  html_ += fmt::format("<details{}><summary>{}</summary>\n", is_open ? " open" : "", escaped(summary));
+  html_ +=
+      fmt::format("<details{}><summary>{}</summary>\n", is_open ? " open" : "", escaped(summary));
 }
 
 void HtmlPage::close_fold() { html_ += "</details>\n"; }
 
-std::string HtmlPage::finish() const { return fmt::format("{}<script>{}</script></html>\n", html_, kScript); }
+std::string HtmlPage::finish() const {
+  return fmt::format("{}<script>{}</script></html>\n", html_, kScript);
+}
 
 }  // namespace snugfit

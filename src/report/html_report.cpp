@@ -12,8 +12,12 @@ namespace {
 
 using Rows = std::vector<std::vector<Cell>>;
 
-Cell percent(std::optional<double> value) { return value ? Cell{fmt::format("{:.3g}%", 100 * *value), value} : Cell{"-"}; }
-Cell real(std::optional<double> value) { return value ? Cell{fmt::format("{:.4g}", *value), value} : Cell{"-"}; }
+Cell percent(std::optional<double> value) {
+  return value ? Cell{fmt::format("{:.3g}%", 100 * *value), value} : Cell{"-"};
+}
+Cell real(std::optional<double> value) {
+  return value ? Cell{fmt::format("{:.4g}", *value), value} : Cell{"-"};
+}
 Cell count(int64_t value) { return {fmt::to_string(value), static_cast<double>(value)}; }
 Cell size(int64_t bytes) { return {size_text(bytes), static_cast<double>(bytes)}; }
 
@@ -21,26 +25,45 @@ void add_comparison(const VerifyResult& result, HtmlPage& page) {
   for (const std::string& failure : result.failures) page.paragraph(failure, "failed");
   if (!result.first_layer.empty()) page.paragraph("They first part at " + result.first_layer);
   if (!result.runtime.empty())
-    page.paragraph(fmt::format("{} from {}, run by {}.", count_text(result.cases, "case"), result.inputs.empty() ? "every possible input" : result.inputs, result.runtime), "note");
+    page.paragraph(
+        fmt::format("{} from {}, run by {}.", count_text(result.cases, "case"),
+                    result.inputs.empty() ? "every possible input" : result.inputs, result.runtime),
+        "note");
   Rows outputs;
   Rows samples;
   for (const Comparison& output : result.outputs) {
-    const std::string name = output.runtime.empty() ? output.name : fmt::format("{} ({})", output.name, output.runtime);
-    outputs.push_back({{name}, percent(output.error), real(output.max_difference), real(output.snr_db), real(output.cosine),
-                       {fmt::format("{} of {}", output.changed_decisions, output.decisions), static_cast<double>(output.changed_decisions)}, count(output.new_non_finite)});
-    for (const SampleError& sample : output.worst_samples) samples.push_back({{sample.sample}, {name}, percent(sample.error)});
+    const std::string name =
+        output.runtime.empty() ? output.name : fmt::format("{} ({})", output.name, output.runtime);
+    outputs.push_back({{name},
+                       percent(output.error),
+                       real(output.max_difference),
+                       real(output.snr_db),
+                       real(output.cosine),
+                       {fmt::format("{} of {}", output.changed_decisions, output.decisions),
+                        static_cast<double>(output.changed_decisions)},
+                       count(output.new_non_finite)});
+    for (const SampleError& sample : output.worst_samples)
+      samples.push_back({{sample.sample}, {name}, percent(sample.error)});
   }
-  page.table({result.kind == "weights" ? "Tensor" : "Output", "Relative L2", "Largest difference", "SNR, dB", "Cosine", "Changed decisions", "New NaNs"}, outputs);
+  page.table({result.kind == "weights" ? "Tensor" : "Output", "Relative L2", "Largest difference",
+              "SNR, dB", "Cosine", "Changed decisions", "New NaNs"},
+             outputs);
   page.table({"Worst samples", "Output", "Relative L2"}, samples);
   if (const auto& words = result.transcripts) {
-    page.paragraph(fmt::format("Word error rate against the source: {} ({} of {} words).", percent(words->word_error_rate).text, words->word_errors, words->words));
+    page.paragraph(fmt::format("Word error rate against the source: {} ({} of {} words).",
+                               percent(words->word_error_rate).text, words->word_errors,
+                               words->words));
     Rows changes;
-    for (const WordChange& change : words->changes) changes.push_back({{change.sample}, {change.reference}, {change.candidate}});
+    for (const WordChange& change : words->changes)
+      changes.push_back({{change.sample}, {change.reference}, {change.candidate}});
     page.table({"Sample", "The source said", "Now it says"}, changes);
   }
-  if (result.smallest_logit) page.paragraph(fmt::format("{} of {} cases are wrong. The smallest |logit| is {:.3g}.", result.wrong_cases, result.cases, *result.smallest_logit));
+  if (result.smallest_logit)
+    page.paragraph(fmt::format("{} of {} cases are wrong. The smallest |logit| is {:.3g}.",
+                               result.wrong_cases, result.cases, *result.smallest_logit));
   Rows wrong;
-  for (const Counterexample& example : result.counterexamples) wrong.push_back({count(example.index), {example.inputs}, {example.expected}, {example.actual}});
+  for (const Counterexample& example : result.counterexamples)
+    wrong.push_back({count(example.index), {example.inputs}, {example.expected}, {example.actual}});
   page.table({"Case", "Inputs", "Expected", "Got"}, wrong);
 }
 
@@ -77,12 +100,19 @@ void add_details(const WriteResult& result, HtmlPage& page) {
   Rows tensors;
   Rows left;
   for (const WriteResult* model : models_of(result)) {
-    const std::string prefix = result.models.size() > 1 ? std::filesystem::path(model->output).stem().string() + "/" : "";
+    const std::string prefix =
+        result.models.size() > 1 ? std::filesystem::path(model->output).stem().string() + "/" : "";
     for (const TensorResult& tensor : model->tensors) {
       const Cell shape{shape_text(tensor.shape), static_cast<double>(element_count(tensor.shape))};
       if (tensor.is_weight || tensor.changed)
-        tensors.push_back({{prefix + tensor.name}, shape, {tensor.encoding}, size(tensor.bytes), real(tensor.bits_per_weight), percent(tensor.error)});
-      if (!tensor.changed && !tensor.note.empty()) left.push_back({{prefix + tensor.name}, shape, size(tensor.bytes), {tensor.note}});
+        tensors.push_back({{prefix + tensor.name},
+                           shape,
+                           {tensor.encoding},
+                           size(tensor.bytes),
+                           real(tensor.bits_per_weight),
+                           percent(tensor.error)});
+      if (!tensor.changed && !tensor.note.empty())
+        left.push_back({{prefix + tensor.name}, shape, size(tensor.bytes), {tensor.note}});
     }
     if (const auto& fit = model->calibration) page.paragraph(to_text(*fit));
     if (!model->comparison || model == &result) continue;
@@ -101,7 +131,8 @@ void add_details(const WriteResult& result, HtmlPage& page) {
 }
 
 std::optional<double> output_error(const WriteResult& result) {
-  std::optional<double> error = result.comparison ? std::optional(result.comparison->error) : std::nullopt;
+  std::optional<double> error =
+      result.comparison ? std::optional(result.comparison->error) : std::nullopt;
   for (const WriteResult& model : result.models) error = std::max(error, output_error(model));
   return error;
 }
@@ -110,19 +141,31 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
   HtmlPage page(title);
   const bool compared = output_error(variants.front()).has_value();
   const bool transcribed = variants.front().comparison && variants.front().comparison->transcripts;
-  page.paragraph(fmt::format("The source takes {}.{}", size_text(variants.front().bytes_before), compared ? "" : " Outputs were not compared with the source's."), "note");
+  page.paragraph(fmt::format("The source takes {}.{}", size_text(variants.front().bytes_before),
+                             compared ? "" : " Outputs were not compared with the source's."),
+                 "note");
   std::vector<Point> points;
   Rows rows;
-  std::vector<std::string> header{"Variant", "Size", "Smaller by", "Bits", "Weight error", "Output error", "Needs"};
+  std::vector<std::string> header{"Variant",      "Size",         "Smaller by", "Bits",
+                                  "Weight error", "Output error", "Needs"};
   if (transcribed) header.emplace_back("Word errors");
   for (const Variant& variant : variants) {
-    if (const auto error = compared ? output_error(variant) : variant.weight_error) points.push_back({variant.name, static_cast<double>(variant.bytes_after), *error});
-    const double ratio = static_cast<double>(variant.bytes_before) / static_cast<double>(std::max<int64_t>(1, variant.bytes_after));
-    rows.push_back({{variant.name}, size(variant.bytes_after), {fmt::format("{:.2f}x", ratio), ratio}, real(variant.bits_per_weight),
-                    percent(variant.weight_error), percent(output_error(variant)), {variant.minimum_os}});
-    if (transcribed) rows.back().push_back(percent(variant.comparison->transcripts->word_error_rate));
+    if (const auto error = compared ? output_error(variant) : variant.weight_error)
+      points.push_back({variant.name, static_cast<double>(variant.bytes_after), *error});
+    const double ratio = static_cast<double>(variant.bytes_before) /
+                         static_cast<double>(std::max<int64_t>(1, variant.bytes_after));
+    rows.push_back({{variant.name},
+                    size(variant.bytes_after),
+                    {fmt::format("{:.2f}x", ratio), ratio},
+                    real(variant.bits_per_weight),
+                    percent(variant.weight_error),
+                    percent(output_error(variant)),
+                    {variant.minimum_os}});
+    if (transcribed)
+      rows.back().push_back(percent(variant.comparison->transcripts->word_error_rate));
   }
-  page.scatter(points, compared ? "Output error (relative L2), by size" : "Weight error (relative L2), by size");
+  page.scatter(points, compared ? "Output error (relative L2), by size"
+                                : "Weight error (relative L2), by size");
   page.table(header, rows);
   for (const Variant& variant : variants) {
     page.open_fold(variant.name, &variant == &variants.front());
@@ -135,17 +178,24 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
 }  // namespace
 
 std::string to_html(const WriteResult& result) {
-  return variants_page(fmt::format("{}, compressed", result.input), {{result, std::filesystem::path(result.output).filename(), ""}});
+  return variants_page(fmt::format("{}, compressed", result.input),
+                       {{result, std::filesystem::path(result.output).filename(), ""}});
 }
 
-std::string to_html(const SweepResult& result) { return variants_page(fmt::format("Variants of {}", result.variants.front().input), result.variants); }
+std::string to_html(const SweepResult& result) {
+  return variants_page(fmt::format("Variants of {}", result.variants.front().input),
+                       result.variants);
+}
 
 std::string to_html(const VerifyResult& result) {
   HtmlPage page(fmt::format("{} against {}", result.candidate, result.reference));
-  page.paragraph(fmt::format("{}. The candidate takes {}.", result.passed ? "Passed" : "Failed", size_text(result.bytes)), result.passed ? "passed" : "failed");
+  page.paragraph(fmt::format("{}. The candidate takes {}.", result.passed ? "Passed" : "Failed",
+                             size_text(result.bytes)),
+                 result.passed ? "passed" : "failed");
   add_comparison(result, page);
   for (const VerifyResult& unit : result.units) {
-    page.open_fold(fmt::format("{}: {}", unit.candidate, unit.passed ? "passed" : "failed"), !unit.passed);
+    page.open_fold(fmt::format("{}: {}", unit.candidate, unit.passed ? "passed" : "failed"),
+                   !unit.passed);
     add_comparison(unit, page);
     page.close_fold();
   }

@@ -16,25 +16,29 @@ NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(TensorResult, TensorIn
                                                           bytes_before, changed, error, note)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SampleError, sample, error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WordChange, sample, reference, candidate)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Transcripts, words, word_errors, word_error_rate, changes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(CalibrationResult, samples, held_out, layers, error_before, error_after, used)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Transcripts, words, word_errors, word_error_rate,
+                                                  changes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(CalibrationResult, samples, held_out, layers,
+                                                  error_before, error_after, used)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Comparison, name, runtime, error, max_difference,
                                                   snr_db, cosine, decisions, changed_decisions,
                                                   changed_samples, new_non_finite, shape_mismatch,
-                                                  first_broken_sample, worst_sample, worst_error, worst_samples)
+                                                  first_broken_sample, worst_sample, worst_error,
+                                                  worst_samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Counterexample, index, inputs, expected, actual)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(VerifyResult, reference, candidate, kind, passed,
                                                   failures, runtime, inputs, synthetic, cases,
-                                                  max_error, error, outputs, first_layer, transcripts, wrong_cases, whole_domain, smallest_logit,
-                                                  counterexamples, bytes, passed_units, units,
-                                                  warnings)
+                                                  max_error, error, outputs, first_layer,
+                                                  transcripts, wrong_cases, whole_domain,
+                                                  smallest_logit, counterexamples, bytes,
+                                                  passed_units, units, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(RunResult, model, output, runtime, inputs,
                                                   samples, arrays, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(WriteResult, input, output, format, dry_run,
                                                   bytes_before, bytes_after, bits_per_weight,
                                                   minimum_os_before, minimum_os, weight_error,
-                                                  worst_tensor, worst_error, calibration, recipe, comparison, tensors,
-                                                  models, side_files, warnings)
+                                                  worst_tensor, worst_error, calibration, recipe,
+                                                  comparison, tensors, models, side_files, warnings)
 NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Variant, WriteResult, name, scheme)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SweepResult, output, summary, components,
                                                   variants)
@@ -67,10 +71,12 @@ std::string sweep_summary(const SweepResult& result) {
           {"minimum_os", model.minimum_os},
       };
       // Models that feed one another are judged together.
-      const std::optional<VerifyResult>& comparison = model.comparison ? model.comparison : variant.comparison;
+      const std::optional<VerifyResult>& comparison =
+          model.comparison ? model.comparison : variant.comparison;
       Json& entry = summary[variant.name][result.components[i]];
       if (comparison) entry["output_error"] = comparison->error;
-      if (comparison && comparison->transcripts) entry["word_error_rate"] = comparison->transcripts->word_error_rate;
+      if (comparison && comparison->transcripts)
+        entry["word_error_rate"] = comparison->transcripts->word_error_rate;
     }
   }
   return json_text(summary, 2) + "\n";

@@ -89,8 +89,7 @@ std::string model_text(const WriteResult& result, bool is_compared) {
   }
   if (result.calibration) table.add({"calibration", to_text(*result.calibration)});
   if (!result.recipe.empty()) table.add({"recipe", result.recipe});
-  if (!result.dry_run && !is_compared)
-    table.add({"outputs", "not compared with the source's"});
+  if (!result.dry_run && !is_compared) table.add({"outputs", "not compared with the source's"});
   return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors) +
          (result.comparison ? "\n" + to_text(*result.comparison) : "");
 }
@@ -98,8 +97,10 @@ std::string model_text(const WriteResult& result, bool is_compared) {
 }  // namespace
 
 std::string to_text(const CalibrationResult& result) {
-  return fmt::format("{} fitted to {}; error on {} more {:.3g} -> {:.3g}{}", count_text(result.layers, "layer"), count_text(result.samples, "sample"),
-                     result.held_out, result.error_before, result.error_after, result.used ? "" : ", which is no better, so it was not used");
+  return fmt::format("{} fitted to {}; error on {} more {:.3g} -> {:.3g}{}",
+                     count_text(result.layers, "layer"), count_text(result.samples, "sample"),
+                     result.held_out, result.error_before, result.error_after,
+                     result.used ? "" : ", which is no better, so it was not used");
 }
 
 std::string to_text(const ModelInfo& info) {
@@ -120,7 +121,8 @@ std::string to_text(const ModelInfo& info) {
 std::string to_text(const WriteResult& result) {
   if (result.models.empty()) return printable(model_text(result, result.comparison.has_value()));
   std::string text;
-  for (const WriteResult& model : result.models) text += model_text(model, model.comparison || result.comparison) + "\n";
+  for (const WriteResult& model : result.models)
+    text += model_text(model, model.comparison || result.comparison) + "\n";
   text += fmt::format(
       "{}: {}, {} -> {} ({})", result.output, count_text(std::ssize(result.models), "model"),
       size_text(result.bytes_before), size_text(result.bytes_after), ratio_text(result));
@@ -131,10 +133,12 @@ std::string to_text(const WriteResult& result) {
 }
 
 std::string to_text(const SweepResult& result) {
-  const bool compared = result.variants.front().comparison || std::ranges::any_of(result.variants.front().models,
+  const bool compared =
+      result.variants.front().comparison ||
+      std::ranges::any_of(result.variants.front().models,
                           [](const WriteResult& m) { return m.comparison.has_value(); });
   Table table("llrrrrrlrr", {"variant", "component", "size", "ratio", "bits", "weight error",
-                            "worst tensor", "needs", compared ? "output error" : ""});
+                             "worst tensor", "needs", compared ? "output error" : ""});
   std::vector<TensorResult> noted;
   std::string changes;
   for (size_t i = 0; i < result.components.size(); ++i) {
@@ -146,11 +150,15 @@ std::string to_text(const SweepResult& result) {
     for (size_t i = 0; i < variant.models.size(); ++i) {
       const WriteResult& model = variant.models[i];
       const auto& comparison = i == 0 && variant.comparison ? variant.comparison : model.comparison;
-      if (comparison && comparison->transcripts) changes += word_changes_text(*comparison->transcripts, variant.name + ", ");
+      if (comparison && comparison->transcripts)
+        changes += word_changes_text(*comparison->transcripts, variant.name + ", ");
       table.add({i == 0 ? variant.name : "", result.components[i], size_text(model.bytes_after),
                  ratio_text(model), fmt::format("{:.2f}", model.bits_per_weight),
                  error_text(model.weight_error), error_text(model.worst_error), model.minimum_os,
-                 comparison ? error_text(comparison->error) : "", comparison && comparison->transcripts ? error_text(comparison->transcripts->word_error_rate) + " of words" : ""});
+                 comparison ? error_text(comparison->error) : "",
+                 comparison && comparison->transcripts
+                     ? error_text(comparison->transcripts->word_error_rate) + " of words"
+                     : ""});
       for (const TensorResult& tensor : model.tensors) {
         const auto same = [&](const TensorResult& t) {
           return t.name == tensor.name && t.note == tensor.note;

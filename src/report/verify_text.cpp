@@ -95,15 +95,20 @@ std::string word_changes_text(const Transcripts& transcripts, const std::string&
   const size_t count = transcripts.changes.size();
   std::string text;
   for (const WordChange& change : std::span(transcripts.changes).first(std::min(kShown, count)))
-    text += fmt::format("  {}{}: \"{}\" -> \"{}\"\n", prefix, change.sample, change.reference, change.candidate);
-  return count > kShown ? fmt::format("{}  {}and more, which --json and --report list\n", text, prefix) : text;
+    text += fmt::format("  {}{}: \"{}\" -> \"{}\"\n", prefix, change.sample, change.reference,
+                        change.candidate);
+  return count > kShown
+             ? fmt::format("{}  {}and more, which --json and --report list\n", text, prefix)
+             : text;
 }
 
 std::string to_text(const VerifyResult& result) {
   constexpr size_t kShown = 15;
   std::string text = details(result);
   if (const auto& words = result.transcripts)
-    text += fmt::format("word error rate against the reference: {:.3g}% ({} of {} words)\n{}", 100 * words->word_error_rate, words->word_errors, words->words, word_changes_text(*words, ""));
+    text += fmt::format("word error rate against the reference: {:.3g}% ({} of {} words)\n{}",
+                        100 * words->word_error_rate, words->word_errors, words->words,
+                        word_changes_text(*words, ""));
   for (const std::string& failure :
        std::span(result.failures).first(std::min(kShown, result.failures.size())))
     text += fmt::format("FAILED: {}\n", failure);

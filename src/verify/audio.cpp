@@ -19,19 +19,23 @@ namespace {
 
 std::vector<float> read_mono(const fs::path& path, int sample_rate) {
   SF_INFO info{};
-  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info), sf_close);
+  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info),
+                                                           sf_close);
   if (!file) fail("cannot be read as audio: {}", sf_strerror(nullptr));
   std::vector<float> mono;
   std::vector<float> frames(4096 * info.channels);
   while (const sf_count_t count = sf_readf_float(file.get(), frames.data(), 4096))
     for (sf_count_t i = 0; i < count; ++i)
-      mono.push_back(std::accumulate(&frames[i * info.channels], &frames[i * info.channels] + info.channels, 0.0F) / static_cast<float>(info.channels));
+      mono.push_back(std::accumulate(&frames[i * info.channels],
+                                     &frames[i * info.channels] + info.channels, 0.0F) /
+                     static_cast<float>(info.channels));
   if (mono.empty()) fail("holds no sound");
   if (info.samplerate == sample_rate) return mono;
   std::vector<float> resampled(mono.size() * sample_rate / info.samplerate + 1);
   size_t made = 0;
-  if (const soxr_error_t error = soxr_oneshot(info.samplerate, sample_rate, 1, mono.data(), mono.size(), nullptr, resampled.data(),
-                                              resampled.size(), &made, nullptr, nullptr, nullptr))
+  if (const soxr_error_t error =
+          soxr_oneshot(info.samplerate, sample_rate, 1, mono.data(), mono.size(), nullptr,
+                       resampled.data(), resampled.size(), &made, nullptr, nullptr, nullptr))
     fail("cannot be resampled: {}", error);
   resampled.resize(made);
   return resampled;
@@ -42,7 +46,8 @@ void normalize(std::span<float> values) {
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
   double variance = 0;
   for (const float value : values) variance += (value - mean) * (value - mean) / count;
-  for (float& value : values) value = static_cast<float>((value - mean) / std::sqrt(variance + 1e-7));
+  for (float& value : values)
+    value = static_cast<float>((value - mean) / std::sqrt(variance + 1e-7));
 }
 
 /// The model's one float input, seen as sound: a waveform, or frames of features.
@@ -56,17 +61,24 @@ struct SoundInput {
 SoundInput sound_input(const std::vector<TypedName>& inputs, const AudioSettings& settings) {
   SoundInput sound;
   for (const TypedName& input : inputs)
-    if (sound.input == nullptr && is_float(input.type.dtype.value_or(DType::Bool)) && input.type.dims && !input.type.dims->empty()) sound.input = &input;
+    if (sound.input == nullptr && is_float(input.type.dtype.value_or(DType::Bool)) &&
+        input.type.dims && !input.type.dims->empty())
+      sound.input = &input;
   if (sound.input == nullptr) fail("is audio, but the model has no float input to take it");
   sound.shape = sound.input->type.sizes().value_or(Shape{});
   sound.time_axis = sound.shape.size() - 1;
   if (sound.shape.size() > 1 && sound.shape[0] < 0) sound.shape[0] = 1;
-  if (std::count(sound.shape.begin(), sound.shape.end() - 1, 1) == std::ssize(sound.shape) - 1) return sound;
+  if (std::count(sound.shape.begin(), sound.shape.end() - 1, 1) == std::ssize(sound.shape) - 1)
+    return sound;
 
   if (settings.front_end.empty() || sound.shape.size() != 3)
-    fail("is audio, but the input \"{}\" takes features; put the model's preprocessor_config.json beside it, or pass .npz files", sound.input->name);
+    fail(
+        "is audio, but the input \"{}\" takes features; put the model's preprocessor_config.json "
+        "beside it, or pass .npz files",
+        sound.input->name);
   const int64_t mels = sound.front_end.emplace(settings.front_end).mels();
-  if (sound.shape[1] != mels && sound.shape[2] != mels) fail("gives {} mel bands, which the input \"{}\" has no axis for", mels, sound.input->name);
+  if (sound.shape[1] != mels && sound.shape[2] != mels)
+    fail("gives {} mel bands, which the input \"{}\" has no axis for", mels, sound.input->name);
   sound.time_axis = sound.shape[1] == mels ? 2 : 1;
   return sound;
 }
@@ -80,7 +92,8 @@ Tensor companion(const TypedName& input, int64_t used, int64_t size) {
     return cast(Tensor::of(DType::Int64, {1, size}, std::move(mask)), dtype);
   }
   const Shape sizes = input.type.sizes().value_or(Shape{1});
-  if (sizes.size() > 1 || (!sizes.empty() && sizes[0] > 1)) fail("is audio, which cannot give the input \"{}\"; pass .npz files", input.name);
+  if (sizes.size() > 1 || (!sizes.empty() && sizes[0] > 1))
+    fail("is audio, which cannot give the input \"{}\"; pass .npz files", input.name);
   return cast(Tensor::of(DType::Int64, Shape(sizes.size(), 1), Shape{used}), dtype);
 }
 
@@ -99,25 +112,31 @@ AudioSettings AudioSettings::beside(const fs::path& model) {
     const Json config = read_json_file(file);
     if (!config.is_object()) continue;
     reading_json(file.native(), [&] {
-      settings.sample_rate = config.value("sampling_rate", config.value("sample_rate", settings.sample_rate));
+      settings.sample_rate =
+          config.value("sampling_rate", config.value("sample_rate", settings.sample_rate));
       settings.normalizes = config.value("do_normalize", false);
       if (config.value("feature_size", 1) > 1) settings.front_end = json_text(config);
     });
-    if (settings.sample_rate < 1 || settings.sample_rate > 768'000) fail("{}: has the sample rate {}", file.string(), settings.sample_rate);
+    if (settings.sample_rate < 1 || settings.sample_rate > 768'000)
+      fail("{}: has the sample rate {}", file.string(), settings.sample_rate);
   }
   return settings;
 }
 
-void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs, const AudioSettings& settings, Samples& samples) {
+void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs,
+                       const AudioSettings& settings, Samples& samples) {
   constexpr int64_t kLongestSeconds = 20;  // of a window for an input of any length
   const SoundInput sound = sound_input(inputs, settings);
   const int64_t fixed = sound.shape[sound.time_axis];
-  const int64_t window = fixed <= 0 ? kLongestSeconds * settings.sample_rate : sound.front_end ? sound.front_end->samples_for(fixed) : fixed;
+  const int64_t window = fixed <= 0        ? kLongestSeconds * settings.sample_rate
+                         : sound.front_end ? sound.front_end->samples_for(fixed)
+                                           : fixed;
   std::vector<float> audio = read_mono(path, settings.sample_rate);
   // Equal pieces, so that none is a scrap too short for the model.
   const int64_t pieces = divide_up(std::ssize(audio), std::max<int64_t>(window, 1));
   for (int64_t piece = 0; piece < pieces; ++piece) {
-    std::vector<float> values(audio.begin() + piece * std::ssize(audio) / pieces, audio.begin() + (piece + 1) * std::ssize(audio) / pieces);
+    std::vector<float> values(audio.begin() + piece * std::ssize(audio) / pieces,
+                              audio.begin() + (piece + 1) * std::ssize(audio) / pieces);
     if (settings.normalizes && !sound.front_end) normalize(values);
     int64_t used = std::ssize(values);
     Shape shape = sound.shape;
@@ -131,8 +150,11 @@ void add_audio_samples(const fs::path& path, const std::vector<TypedName>& input
     }
     Sample& sample = samples.samples.emplace_back();
     for (const TypedName& input : inputs)
-      sample.emplace(input.name, &input == sound.input ? samples.spool.keep(array) : companion(input, used, array.shape()[sound.time_axis]));
-    samples.names.push_back(pieces == 1 ? path.filename().string() : fmt::format("{}[{}]", path.filename().string(), piece));
+      sample.emplace(input.name, &input == sound.input
+                                     ? samples.spool.keep(array)
+                                     : companion(input, used, array.shape()[sound.time_axis]));
+    samples.names.push_back(pieces == 1 ? path.filename().string()
+                                        : fmt::format("{}[{}]", path.filename().string(), piece));
   }
 }
 

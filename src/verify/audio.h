@@ -17,6 +17,7 @@ struct AudioSettings {
 
 /// Adds a sample for each window of a recording, as mono at the model's rate. A window is padded
 /// to a fixed input's size, and a length input is filled in.
-void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs, const AudioSettings& settings, Samples& samples);
+void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs,
+                       const AudioSettings& settings, Samples& samples);
 
 }  // namespace snugfit

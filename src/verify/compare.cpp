@@ -41,7 +41,8 @@ Samples renamed_for(const Runner& candidate, const Runner& reference, Samples sa
 
 /// Synthetic inputs must suit both models, of which one may have had its sizes fixed.
 void take_fixed_sizes(Runner& reference, const Runner& candidate) {
-  for (const auto& [name, other] : pair_names(names_of(reference.inputs), names_of(candidate.inputs))) {
+  for (const auto& [name, other] :
+       pair_names(names_of(reference.inputs), names_of(candidate.inputs))) {
     auto& dims = std::ranges::find(reference.inputs, name, &TypedName::name)->type.dims;
     const auto& fixed = std::ranges::find(candidate.inputs, other, &TypedName::name)->type.dims;
     for (size_t axis = 0; dims && fixed && dims->size() == fixed->size() && axis < dims->size();
@@ -88,9 +89,15 @@ class OutputComparer {
                .kind = "outputs",
                .max_error = max_error};
     take_fixed_sizes(*reference_, *candidates_.front());
-    const auto is_sound = [](const TypedName& input) { return is_float(input.type.dtype.value_or(DType::Bool)); };
-    if (std::ranges::any_of(reference_->inputs, is_sound) && (given != nullptr || !options_.inputs.empty())) transcriber_ = Transcriber::beside(reference_path_);
-    samples_ = given != nullptr ? *given : !options_.inputs.empty() ? read_samples(options_.inputs, reference_->inputs, reference_path_)
+    const auto is_sound = [](const TypedName& input) {
+      return is_float(input.type.dtype.value_or(DType::Bool));
+    };
+    if (std::ranges::any_of(reference_->inputs, is_sound) &&
+        (given != nullptr || !options_.inputs.empty()))
+      transcriber_ = Transcriber::beside(reference_path_);
+    samples_ = given != nullptr ? *given
+               : !options_.inputs.empty()
+                   ? read_samples(options_.inputs, reference_->inputs, reference_path_)
                    : in_context(reference_path_, [&] {
                        return synthetic_samples(*reference_, options_.carry, result_.warnings);
                      });
@@ -136,7 +143,8 @@ class OutputComparer {
       for (size_t k = 0; k < compared.size(); ++k)
         differences[k].add(expected_[i].at(compared[k]), outputs.at(names.at(compared[k])),
                            samples_.names[i]);
-      if (&candidate == candidates_.front().get()) compare_words(expected_[i], outputs, samples_.names[i]);
+      if (&candidate == candidates_.front().get())
+        compare_words(expected_[i], outputs, samples_.names[i]);
       report("comparing", i);
     });
     const size_t failures = result_.failures.size();
@@ -149,8 +157,8 @@ class OutputComparer {
                         std::pair(is_broken(*worst), worst->error))
         worst = comparison;
     }
-    if (diagnosis_ == Diagnosis::Yes && worst && result_.failures.size() > failures && reference_->graph() != nullptr &&
-        candidate.graph() != nullptr)
+    if (diagnosis_ == Diagnosis::Yes && worst && result_.failures.size() > failures &&
+        reference_->graph() != nullptr && candidate.graph() != nullptr)
       find_first_layer(candidate, own, *worst);
   }
 
@@ -158,7 +166,8 @@ class OutputComparer {
     const auto said = transcriber_ ? transcriber_->words(expected) : std::nullopt;
     if (!said) return;
     if (!result_.transcripts) result_.transcripts.emplace();
-    add_word_changes(*said, transcriber_->words(actual).value_or(std::vector<std::string>()), sample, *result_.transcripts);
+    add_word_changes(*said, transcriber_->words(actual).value_or(std::vector<std::string>()),
+                     sample, *result_.transcripts);
   }
 
   void find_first_layer(const Runner& candidate, const Samples& own, const Comparison& worst) {
@@ -204,7 +213,8 @@ std::map<std::string, Tensor> tensors_by_name(const Model& model) {
 }  // namespace
 
 VerifyResult compare_outputs(const Model& reference, const Model& candidate,
-                             std::optional<double> max_error, const Samples* samples, const Options& options, const Monitor& monitor, Diagnosis diagnosis) {
+                             std::optional<double> max_error, const Samples* samples,
+                             const Options& options, const Monitor& monitor, Diagnosis diagnosis) {
   return OutputComparer(reference, candidate, options, monitor).run(max_error, samples, diagnosis);
 }
 

@@ -12,10 +12,12 @@ namespace snugfit {
 /// Whether a failure is traced to the first layer where the models part.
 enum class Diagnosis : uint8_t { No, Yes };
 
-/// Runs both models on `samples`, or else on `options.inputs` or on synthetic inputs. With no `max_error`, it fails only
-/// on new non-finite values.
+/// Runs both models on `samples`, or else on `options.inputs` or on synthetic inputs. With no
+/// `max_error`, it fails only on new non-finite values.
 VerifyResult compare_outputs(const Model& reference, const Model& candidate,
-                             std::optional<double> max_error, const Samples* samples, const Options& options, const Monitor& monitor, Diagnosis diagnosis = Diagnosis::Yes);
+                             std::optional<double> max_error, const Samples* samples,
+                             const Options& options, const Monitor& monitor,
+                             Diagnosis diagnosis = Diagnosis::Yes);
 
 /// Tensor by tensor, for checkpoints.
 VerifyResult compare_weights(const Model& reference, const Model& candidate, double max_error);

@@ -19,17 +19,23 @@ LogMel::LogMel(const std::string& config_text) {
     const std::string type = config.value("feature_extractor_type", "");
     is_whisper_ = type.starts_with("Whisper");
     if (!is_whisper_ && !type.starts_with("Parakeet") && !type.starts_with("CohereAsr"))
-      fail("the front end \"{}\" is none of Whisper's, Parakeet's and Cohere's; pass features as .npz files", type);
+      fail(
+          "the front end \"{}\" is none of Whisper's, Parakeet's and Cohere's; pass features as "
+          ".npz files",
+          type);
     mels_ = config.at("feature_size").get<int64_t>();
     fft_size_ = config.value("n_fft", is_whisper_ ? 400 : 512);
     hop_ = config.value("hop_length", 160);
     preemphasis_ = is_whisper_ ? 0 : config.value("preemphasis", 0.97F);
     const int64_t size = is_whisper_ ? fft_size_ : config.value("win_length", 400);
-    if (mels_ > 4096 || fft_size_ > 8192 || hop_ < 1 || hop_ > fft_size_ || size < 2 || size > fft_size_) fail("preprocessor_config.json has sizes that no front end has");
+    if (mels_ > 4096 || fft_size_ > 8192 || hop_ < 1 || hop_ > fft_size_ || size < 2 ||
+        size > fft_size_)
+      fail("preprocessor_config.json has sizes that no front end has");
     std::vector<float> window(fft_size_);
     for (int64_t i = 0; i < size; ++i)
-      window[(fft_size_ - size) / 2 + i] =
-          static_cast<float>(0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(is_whisper_ ? size : size - 1)));
+      window[(fft_size_ - size) / 2 + i] = static_cast<float>(
+          0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) /
+                               static_cast<double>(is_whisper_ ? size : size - 1)));
     dft_ = to_floats(dft_kernel(window, fft_size_ / 2 + 1));
     bank_ = to_floats(mel_filter_bank(config.value("sampling_rate", 16000), fft_size_, mels_));
   });
@@ -42,15 +48,20 @@ std::vector<float> LogMel::energies(const std::vector<float>& audio, int64_t fra
   for (int64_t frame = 0; frame < frames; ++frame) {
     for (int64_t i = 0; i < fft_size_; ++i) {
       int64_t at = frame * hop_ + i - fft_size_ / 2;
-      if (is_whisper_) at = at < size ? std::abs(at) : 2 * size - 2 - at;  // it reflects at the ends
+      if (is_whisper_)
+        at = at < size ? std::abs(at) : 2 * size - 2 - at;  // it reflects at the ends
       if (at >= 0 && at < size) framed.row(frame)[i] = audio[at];
     }
   }
   Dense parts(2 * bins, frames);
-  multiply({const_cast<float*>(dft_.data()), 2 * bins, fft_size_, fft_size_}, framed.all().transposed(), parts.all());
-  for (int64_t i = 0; i < bins * frames; ++i) parts.values[i] = std::pow(parts.values[i], 2.0F) + std::pow(parts.values[i + bins * frames], 2.0F);
+  multiply({const_cast<float*>(dft_.data()), 2 * bins, fft_size_, fft_size_},
+           framed.all().transposed(), parts.all());
+  for (int64_t i = 0; i < bins * frames; ++i)
+    parts.values[i] =
+        std::pow(parts.values[i], 2.0F) + std::pow(parts.values[i + bins * frames], 2.0F);
   Dense mel(mels_, frames);
-  multiply({const_cast<float*>(bank_.data()), mels_, bins, bins}, parts.all().row_range(0, bins), mel.all());
+  multiply({const_cast<float*>(bank_.data()), mels_, bins, bins}, parts.all().row_range(0, bins),
+           mel.all());
   return std::move(mel.values);
 }
 
@@ -63,7 +74,8 @@ Tensor LogMel::features(std::vector<float> audio, int64_t frames, int64_t& used)
   std::vector<float> values = energies(audio, frames);
   if (is_whisper_) {
     const float floor = std::log10(std::max(std::ranges::max(values), 1e-10F)) - 8;
-    for (float& value : values) value = (std::max(std::log10(std::max(value, 1e-10F)), floor) + 4) / 4;
+    for (float& value : values)
+      value = (std::max(std::log10(std::max(value, 1e-10F)), floor) + 4) / 4;
     return float_tensor(DType::Float32, {1, mels_, frames}, std::move(values));
   }
   for (int64_t mel = 0; mel < mels_; ++mel) {
@@ -71,8 +83,10 @@ Tensor LogMel::features(std::vector<float> audio, int64_t frames, int64_t& used)
     for (float& value : band) value = std::log(value + 0x1p-24F);
     const double mean = std::accumulate(band.begin(), band.end(), 0.0) / static_cast<double>(used);
     double variance = 0;
-    for (const float value : band) variance += (value - mean) * (value - mean) / static_cast<double>(used - 1);
-    for (float& value : band) value = static_cast<float>((value - mean) / (std::sqrt(variance) + 1e-5));
+    for (const float value : band)
+      variance += (value - mean) * (value - mean) / static_cast<double>(used - 1);
+    for (float& value : band)
+      value = static_cast<float>((value - mean) / (std::sqrt(variance) + 1e-5));
     std::ranges::fill(std::span(values).subspan(mel * frames + used, frames - used), 0.0F);
   }
   return float_tensor(DType::Float32, {1, mels_, frames}, std::move(values));

@@ -19,8 +19,11 @@ std::vector<fs::path> sample_files(const fs::path& given) {
   const fs::path path = named_path(given);
   if (!fs::is_directory(path)) return {path};
   std::vector<fs::path> files = folder_entries(path);
-  std::erase_if(files, [](const fs::path& file) { return extension_of(file) != ".npz" && extension_of(file) != ".npy" && !is_audio_file(file); });
-  std::ranges::sort(files, {}, [](const fs::path& file) { return natural_key(file.filename().native()); });
+  std::erase_if(files, [](const fs::path& file) {
+    return extension_of(file) != ".npz" && extension_of(file) != ".npy" && !is_audio_file(file);
+  });
+  std::ranges::sort(files, {},
+                    [](const fs::path& file) { return natural_key(file.filename().native()); });
   if (files.empty()) fail("{}: holds no .npz, .wav, .flac or .mp3 files", path.string());
   return files;
 }
@@ -58,7 +61,8 @@ Stack stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) 
     const std::optional<Shape> sizes = input.type.sizes();
     if (array == nullptr) continue;
     if (!sizes || array->rank() == 0 || (cases > 0 && array->shape()[0] != cases)) return {};
-    is_batch = is_batch && sizes->size() > 1 && array->rank() == std::ssize(*sizes) && sizes->front() < 0;
+    is_batch =
+        is_batch && sizes->size() > 1 && array->rank() == std::ssize(*sizes) && sizes->front() < 0;
     cases = array->shape()[0];
     needs_split = needs_split || array->rank() == std::ssize(*sizes) + 1 ||
                   (array->rank() == std::ssize(*sizes) && sizes->front() == 1);
@@ -66,7 +70,8 @@ Stack stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) 
   return {needs_split || is_batch ? std::max<int64_t>(cases, 1) : 1, needs_split};
 }
 
-void add_file(const fs::path& path, const std::vector<TypedName>& inputs, bool splits_batch, Samples& samples) {
+void add_file(const fs::path& path, const std::vector<TypedName>& inputs, bool splits_batch,
+              Samples& samples) {
   Sample sample = read_arrays(path);
   const auto [cases, needs_split] = stacked_cases(sample, inputs);
   constexpr int64_t kPiecesOfABatch = 32;
@@ -117,10 +122,13 @@ Tensor fit_array(Tensor array, const ValueType& type) {
 
 }  // namespace
 
-Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs, const fs::path& model, bool splits_batches) {
+Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs,
+                     const fs::path& model, bool splits_batches) {
   Samples samples{.origin = named_path(given)};
   const std::vector<fs::path> files = sample_files(given);
-  const AudioSettings settings = std::ranges::any_of(files, is_audio_file) && !model.empty() ? AudioSettings::beside(model) : AudioSettings();
+  const AudioSettings settings = std::ranges::any_of(files, is_audio_file) && !model.empty()
+                                     ? AudioSettings::beside(model)
+                                     : AudioSettings();
   for (const fs::path& file : files) {
     throw_if_interrupted();
     if (is_audio_file(file))

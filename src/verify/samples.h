@@ -20,13 +20,15 @@ struct Samples {
 /// An .npz, an .npy or a recording, or a folder of them in the order of their names. Arrays that
 /// stack many cases for a model that takes one at a time become as many samples; with
 /// `splits_batches`, so does a lone file's batch. Files beside `model` say what audio it takes.
-Samples read_samples(const fs::path& path, const std::vector<TypedName>& inputs, const fs::path& model = {}, bool splits_batches = false);
+Samples read_samples(const fs::path& path, const std::vector<TypedName>& inputs,
+                     const fs::path& model = {}, bool splits_batches = false);
 /// Of the first sample, as it was saved. None for audio.
 std::vector<std::string> array_names(const fs::path& path);
 
 std::vector<std::string> names_of(const std::vector<TypedName>& inputs);
 /// For each of `wanted`, the name that another model has for it. Core ML allows fewer characters.
-std::map<std::string, std::string> pair_names(const std::vector<std::string>& wanted, const std::vector<std::string>& offered);
+std::map<std::string, std::string> pair_names(const std::vector<std::string>& wanted,
+                                              const std::vector<std::string>& offered);
 
 /// Gives each input its array, in the input's type and with its batch axis. Throws, naming the
 /// input, if one is missing or cannot fit.

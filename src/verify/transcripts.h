@@ -22,6 +22,8 @@ class Transcriber {
 };
 
 /// Adds the fewest word edits between the two transcripts of one sample.
-void add_word_changes(const std::vector<std::string>& reference, const std::vector<std::string>& candidate, const std::string& sample, Transcripts& transcripts);
+void add_word_changes(const std::vector<std::string>& reference,
+                      const std::vector<std::string>& candidate, const std::string& sample,
+                      Transcripts& transcripts);
 
 }  // namespace snugfit

@@ -123,8 +123,7 @@ void infer_types(Graph& graph) {
     const ::onnx::ShapeInferenceOptions lenient(/*check_type_val=*/false, /*strict_mode_val=*/0,
                                                 /*data_prop_val=*/true);
     ::onnx::shape_inference::InferShapes(model, ::onnx::OpSchemaRegistry::Instance(), lenient);
-  } catch (
-      const std::exception&) {  // what was inferred until then holds
+  } catch (const std::exception&) {  // what was inferred until then holds
   }
   collect_types(model.graph(), graph);
 }

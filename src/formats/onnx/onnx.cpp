@@ -114,7 +114,8 @@ class OnnxWriter final : public Writer {
         encodings[constant.name] = model_->encodings.at(constant.name);
         produce = [&constant] { return part_bytes(constant.compression->parts); };
       } else {
-        if (assignment.action == Action::Cast) graph.constants.at(constant.name) = assignment.values;
+        if (assignment.action == Action::Cast)
+          graph.constants.at(constant.name) = assignment.values;
         continue;
       }
       groups.push_back(
