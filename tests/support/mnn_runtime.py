@@ -19,7 +19,7 @@ TYPES = {
 }
 
 
-def _variable(array):
+def variable(array):
     array = np.asarray(array)
     if array.dtype.name not in TYPES:
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
@@ -27,8 +27,8 @@ def _variable(array):
     return MNN.expr.const(flat, list(array.shape), MNN.expr.NCHW, TYPES[array.dtype.name])
 
 
-def _array(variable):
-    return np.zeros(variable.shape) if 0 in variable.shape else np.array(variable.read())
+def _array(result):
+    return np.zeros(result.shape) if 0 in result.shape else np.array(result.read())
 
 
 class Module:
@@ -44,7 +44,7 @@ class Module:
         self.inputs, self.outputs = info["inputNames"], info["outputNames"]
 
     def __call__(self, inputs):
-        results = self.module.onForward([_variable(inputs[name]) for name in self.inputs])
+        results = self.module.onForward([variable(inputs[name]) for name in self.inputs])
         if len(results) != len(self.outputs):
             raise RuntimeError(f"MNN cannot run {self.path}")
         return dict(zip(self.outputs, map(_array, results), strict=True))

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 from torch.nn import functional
@@ -299,6 +300,16 @@ def pocket_tts(folder, size_name):
     export("mimi_encoder", encoder, audio, ["latents"], {"audio": {2: "samples"}}, 18)
     table, ids = nn.Embedding(size.tokens, size.width), {"token_ids": torch.zeros(1, 5).long()}
     export("text_conditioner", table, ids, ["embeddings"], {"token_ids": {1: "tokens"}}, 18)
+
+
+def without_is_nan(model):
+    """With Not(Equal(x, x)) for IsNaN, so that MNNConvert takes it. On x86, MNN gets that wrong."""
+    for index, node in reversed(list(enumerate(model.graph.node))):
+        if node.op_type == "IsNaN":
+            equal = onnx.helper.make_node("Equal", [node.input[0]] * 2, [f"{node.output[0]}/equal"])
+            node.op_type, node.input[0] = "Not", equal.output[0]
+            model.graph.node.insert(index, equal)
+    return model
 
 
 def starting_states(session):
