@@ -5,6 +5,7 @@ import contextlib
 from pathlib import Path
 
 import _tools
+
 from support import mnn_node_cases as cases
 from support.mnn_runtime import converter_arguments
 from support.onnx_node_cases import node_cases

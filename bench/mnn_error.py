@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 import snugfit
 from support.mnn_runtime import Module, mnnconvert
 from support.onnx_graphs import save
@@ -47,6 +48,11 @@ def main(work: Path) -> None:
                 files = mnnconvert(source, work / "theirs.mnn", *options), work / "ours.mnn"
                 snugfit.compress(source, files[1], scheme=scheme)
                 errors = (f"{error_of(file, weights):.5f}" for file in files)
-                yield [name, f"`{scheme}`", *errors, " / ".join(f"{size_of(f) / 1e6:.2f}" for f in files)]
+                yield [
+                    name,
+                    f"`{scheme}`",
+                    *errors,
+                    " / ".join(f"{size_of(f) / 1e6:.2f}" for f in files),
+                ]
 
     table(["Model", "Scheme", "MNNConvert's error", "snugfit's", "MB, theirs / ours"], rows())

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+
 from support.mnn_runtime import MODES, Module, converter_arguments, variable
 from support.onnx_models import bert
 from support.pocket_tts import pocket_tts, starting_states, without_is_nan
@@ -65,7 +66,9 @@ def main(work: Path) -> None:
         for name, scheme in cases:
             source, their_source, _ = models[name]
             theirs, own = files(name, scheme)
-            their_cost = peer("mnn_convert", *converter_arguments(their_source, theirs, *SETTINGS[scheme]))
+            their_cost = peer(
+                "mnn_convert", *converter_arguments(their_source, theirs, *SETTINGS[scheme])
+            )
             cost = ours("compress", source, "-o", own, "--scheme", scheme)
             sizes = f"{size_of(theirs) / 1e6:.1f} / {size_of(own) / 1e6:.1f}"
             yield [name, f"`{scheme}`", *versus(their_cost, cost), sizes]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import librosa
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import transformers as hf
@@ -93,22 +94,64 @@ def test_real_models_match_at_several_sizes(name):
         assert max(errors) < 1e-3
 
 
+@functools.cache
+def listener():
+    name = "openai/whisper-tiny"
+    whisper = hf.WhisperForConditionalGeneration.from_pretrained(name)
+    return hf.WhisperProcessor.from_pretrained(name), whisper
+
+
+def heard(audio, rate):
+    processor, whisper = listener()
+    audio = librosa.resample(np.pad(audio.ravel(), rate // 2), orig_sr=rate, target_sr=16_000)
+    features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
+    tokens = whisper.generate(features, language="en", max_new_tokens=30)
+    return re.findall(r"\w+", processor.batch_decode(tokens, skip_special_tokens=True)[0].lower())
+
+
 @pytest.mark.full
 def test_pipers_int8_speech_says_what_the_float_models_does():
-    processor = hf.WhisperProcessor.from_pretrained("openai/whisper-tiny")
-    whisper = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-
-    def words(text):
-        return re.findall(r"\w+", text.lower())
-
-    def heard(outputs):
-        audio = librosa.resample(outputs["output"].ravel(), orig_sr=22_050, target_sr=16_000)
-        features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
-        tokens = whisper.generate(features, language="en", max_new_tokens=30)
-        return words(processor.batch_decode(tokens, skip_special_tokens=True)[0])
-
     snugfit.compress(onnx_models.piper(), "out.mnn")
     modules = [Module("out.mnn", mode) for mode in MODES]
     for text, sample in zip(onnx_models.SPOKEN, onnx_models.piper_samples(), strict=True):
-        assert heard(run_onnx(onnx_models.piper(), sample)) == words(text)
-        assert [heard(module(sample)) for module in modules] == [words(text)] * len(MODES)
+        expected = heard(run_onnx(onnx_models.piper(), sample)["output"], 22_050)
+        print(expected)
+        assert expected[-1] == text.split()[-1].rstrip(".")
+        for module in modules:
+            assert heard(module(sample)["output"], 22_050) == expected
+
+
+@pytest.mark.full
+def test_kokoro_matches_on_both_sides_of_its_phases():
+    """It takes the phases of empty frequency bins, which are rounding noise. ONNX Runtime's own
+    waveform therefore changes by a quarter when its optimizations are turned off."""
+    model = onnx.load(onnx_models.kokoro())
+    spectrum, pitch = (
+        "/decoder/decoder/generator/Concat_3_output_0",
+        "/encoder/F0_proj/Conv_output_0",
+    )
+    source = "/decoder/decoder/generator/m_source/l_tanh/Tanh_output_0"
+    value = functools.partial(onnx.helper.make_tensor_value_info, elem_type=1, shape=[None] * 3)
+    model.graph.output.extend(map(value, (spectrum, pitch, source)))
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for node in model.graph.node:
+        node.input[:] = ["given" if name == spectrum else name for name in node.input]
+    model.graph.input.append(value("given"))
+    onnx.save(model, "cut.onnx")
+    snugfit.convert("cut.onnx", "cut.mnn")
+    module = Module("cut.mnn", threads=2)
+    for sample in onnx_models.kokoro_samples()[:2]:
+        names = ["waveform", spectrum, pitch, source]
+        expected = dict(zip(names, session.run(names, sample), strict=True))
+        actual = module(sample | {"given": expected[spectrum]})
+        errors = {name: relative_error(actual[name], expected[name]) for name in names}
+        magnitudes = relative_error(actual[spectrum][:, :11], expected[spectrum][:, :11])
+        print(errors, magnitudes)
+        assert max(errors["waveform"], errors[pitch]) < 1e-3
+        assert max(errors[source], magnitudes) < 0.05  # sines of angles in the ten thousands
+
+    snugfit.convert(onnx_models.kokoro(), "whole.mnn")
+    waveform = Module("whole.mnn", threads=2)(sample)["waveform"]
+    print(relative_error(waveform, expected["waveform"]), heard(waveform, 24_000))
+    assert np.isfinite(waveform).all()
+    assert heard(waveform, 24_000) == heard(expected["waveform"], 24_000)

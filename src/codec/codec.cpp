@@ -15,7 +15,7 @@ namespace {
 /// The entries of a table of scales or zeros that cover `size` values from `first_row` on.
 template <typename Table>
 auto covering(Table& table, const Encoding& encoding, int64_t first_row, size_t size) {
-  if (encoding.scheme.grouping == Grouping::Tensor) return std::span(table);
+  if (table.empty() || encoding.scheme.grouping == Grouping::Tensor) return std::span(table);
   const int64_t rows = static_cast<int64_t>(size) / encoding.layout.columns();
   return std::span(table).subspan(first_row * encoding.scale_columns(),
                                   rows * encoding.scale_columns());
@@ -56,6 +56,7 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
     const Grid grid = one_grid ? fit_tensor_grid(matrix, encoding) : Grid{};
     encoded.scales.assign(encoding.scale_count(), grid.scale);
     encoded.zeros.assign(encoding.scale_count(), grid.zero);
+    if (encoding.free_offsets) encoded.offsets.resize(encoding.scale_count());
   }
 
   // Searching, rounding and measuring share one pass, while the rows are in the cache.
@@ -67,8 +68,9 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
       if (method != Method::Palette) {
         const auto scales = covering(encoded.scales, encoding, row, values.size());
         const auto zeros = covering(encoded.zeros, encoding, row, values.size());
-        if (!one_grid) search_grids(encoding, values, importance, scales, zeros);
-        round_to_grids(encoding, values, scales, zeros,
+        const auto offsets = covering(encoded.offsets, encoding, row, values.size());
+        if (!one_grid) search_grids(encoding, values, importance, scales, zeros, offsets);
+        round_to_grids(encoding, values, scales, zeros, offsets,
                        codes.data() + row * encoding.layout.columns());
       }
       if (error == nullptr) return;
@@ -88,7 +90,8 @@ void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out
   else
     expand_grids(encoded.codes.data() + first_row * encoding.layout.columns(),
                  covering(encoded.scales, encoding, first_row, out.size()),
-                 covering(encoded.zeros, encoding, first_row, out.size()), out);
+                 covering(encoded.zeros, encoding, first_row, out.size()),
+                 covering(encoded.offsets, encoding, first_row, out.size()), out);
   round_to(encoding.decoded_type, out);
 }
 

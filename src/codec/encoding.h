@@ -21,6 +21,8 @@ struct Encoding {
   bool absmean = false;
   /// A palette's entries are whole multiples of 1/127 of its largest magnitude.
   bool byte_palette = false;
+  /// An asymmetric grid may lie anywhere, unless its group holds a zero, which it then keeps exact.
+  bool free_offsets = false;
 
   bool operator==(const Encoding&) const = default;
 
@@ -45,7 +47,7 @@ struct ErrorSums {
 };
 
 /// A weight as codes and tables, all in matrix order.
-///   affine, ternary: weight = scale * (code - zero)
+///   affine, ternary: weight = scale * (code - zero), plus the offset if there are offsets
 ///   palette:         weight = palette[code], times the row's scale if there are scales
 struct Encoded {
   Encoding encoding;
@@ -53,6 +55,7 @@ struct Encoded {
   std::vector<float> scales;
   std::vector<uint8_t> zeros;  ///< one for each scale; all `middle_code()` unless asymmetric
   std::vector<float> palettes;
+  std::vector<float> offsets;  ///< one for each scale, with `free_offsets`
 
   /// The parts in the weight's own axis order. Lazy.
   Tensor code_tensor() const;

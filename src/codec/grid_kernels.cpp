@@ -25,6 +25,16 @@ HWY_INLINE V all(float value) { return hn::Set(kFloats, value); }
 
 HWY_INLINE V round_between(V x, V low, V high) { return hn::Round(hn::Min(hn::Max(x, low), high)); }
 
+HWY_INLINE V through_half(V x) {
+  return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), x));
+}
+
+/// The nearest positive, finite scale of the table's type.
+HWY_INLINE V storable_scale(V scale, bool half) {
+  if (!half) return hn::Min(hn::Max(scale, all(FLT_MIN)), all(FLT_MAX));
+  return through_half(hn::Min(hn::Max(scale, all(0x1p-24F)), all(65504)));
+}
+
 /// Searches one group in each lane. Each lane's sums then run in one order at any vector width,
 /// and with no fused multiply-add they are the same on every CPU.
 class LaneSearch {
@@ -82,12 +92,7 @@ class LaneSearch {
  private:
   HWY_INLINE V value(size_t i) const { return hn::LoadU(kFloats, tile_ + i * hn::Lanes(kFloats)); }
 
-  /// The nearest positive, finite scale of the table's type.
-  V storable(V scale) const {
-    if (!half_) return hn::Min(hn::Max(scale, all(FLT_MIN)), all(FLT_MAX));
-    const V bounded = hn::Min(hn::Max(scale, all(0x1p-24F)), all(65504));
-    return hn::PromoteTo(kFloats, hn::DemoteTo(hn::Rebind<hwy::float16_t, Floats>(), bounded));
-  }
+  V storable(V scale) const { return storable_scale(scale, half_); }
 
   /// Rounding a subnormal scale down could clip a third of the range.
   V storable_above(V scale) const {
@@ -139,8 +144,115 @@ class LaneSearch {
   float top_code_;
 };
 
-void search(const Encoding& encoding, std::span<const float> values,
-            std::span<const float> importance, std::span<float> scales, std::span<uint8_t> zeros) {
+/// Likewise, for grids with a free offset, which is the value of the middle code.
+class OffsetSearch {
+ public:
+  OffsetSearch(const Encoding& encoding, const float* tile, size_t group_size)
+      : tile_(tile),
+        group_size_(group_size),
+        half_(encoding.table_type == DType::Float16),
+        middle_(static_cast<float>(encoding.middle_code())) {
+    V low = value(0);
+    V high = low;
+    V least = hn::Abs(low);
+    for (size_t i = 1; i < group_size_; ++i) {
+      low = hn::Min(low, value(i));
+      high = hn::Max(high, value(i));
+      least = hn::Min(least, hn::Abs(value(i)));
+    }
+    // Only a grid with a zero code keeps zeros exact, and the largest values finite.
+    const V peak = hn::Max(high, hn::Neg(low));
+    suits_ = hn::IfThenElseZero(hn::And(hn::Gt(least, all(0)), hn::Lt(peak, all(0x1p14F))), all(1));
+    center_ = hn::Mul(hn::Add(low, high), all(0.5F));
+    const V spacing = hn::Div(hn::Sub(high, low), all(2 * middle_ - 1));
+    full_scale_ = storable_scale(hn::Max(spacing, hn::Mul(peak, all(0x1p-14F))), half_);
+    best_scale_ = full_scale_;
+    best_offset_ = all(0);
+  }
+
+  void try_fraction_of_range(float fraction) {
+    const V scale = storable_scale(hn::Mul(full_scale_, all(fraction)), half_);
+    attempt(scale, hn::Add(center_, hn::Mul(scale, all(0.5F))));
+  }
+
+  void try_best_again() { attempt(best_scale_, best_offset_); }
+
+  bool suits_all(size_t count) const {
+    return hn::AllFalse(kFloats, hn::And(hn::Eq(suits_, all(0)), hn::FirstN(kFloats, count)));
+  }
+
+  /// Leaves alone the groups that it does not suit.
+  void store(size_t count, float* scales, uint8_t* zeros, float* offsets) const {
+    const auto suits = hn::And(hn::Gt(suits_, all(0)), hn::FirstN(kFloats, count));
+    hn::StoreN(hn::IfThenElse(suits, best_scale_, hn::LoadN(kFloats, scales, count)), kFloats,
+               scales, count);
+    hn::StoreN(hn::IfThenElseZero(suits, best_offset_), kFloats, offsets, count);
+    HWY_ALIGN float suited[hn::MaxLanes(kFloats)];
+    hn::Store(suits_, kFloats, suited);
+    for (size_t i = 0; i < count; ++i)
+      if (suited[i] != 0) zeros[i] = static_cast<uint8_t>(middle_);
+  }
+
+ private:
+  HWY_INLINE V value(size_t i) const { return hn::LoadU(kFloats, tile_ + i * hn::Lanes(kFloats)); }
+
+  /// Rounds to this grid, refits both numbers to those codes by least squares, and keeps the
+  /// better.
+  void attempt(V scale, V offset) {
+    const V inverse = hn::Div(all(1), scale);
+    const V low = all(-middle_);
+    const V high = all(middle_ - 1);
+    V r_sum = all(0);  // of residuals r and codes q, in steps of the grid
+    V q_sum = all(0);
+    V rr = all(0);
+    V rq = all(0);
+    V qq = all(0);
+    for (size_t i = 0; i < group_size_; ++i) {
+      const V steps = hn::Mul(hn::Sub(value(i), offset), inverse);
+      const V q = round_between(steps, low, high);
+      const V r = hn::Sub(steps, q);
+      r_sum = hn::Add(r_sum, r);
+      q_sum = hn::Add(q_sum, q);
+      rr = hn::Add(rr, hn::Mul(r, r));
+      rq = hn::Add(rq, hn::Mul(r, q));
+      qq = hn::Add(qq, hn::Mul(q, q));
+    }
+    const V count = all(static_cast<float>(group_size_));
+    const V r_mean = hn::Div(r_sum, count);
+    const V q_mean = hn::Div(q_sum, count);
+    rr = hn::Sub(rr, hn::Mul(r_sum, r_mean));  // from here on, about the means
+    rq = hn::Sub(rq, hn::Mul(r_sum, q_mean));
+    qq = hn::Sub(qq, hn::Mul(q_sum, q_mean));
+    const V slope = hn::Div(rq, hn::Max(qq, all(1)));
+    const V refitted = storable_scale(hn::Add(scale, hn::Mul(scale, slope)), half_);
+    const V change = hn::Mul(hn::Sub(refitted, scale), inverse);
+    const V ideal = hn::Add(offset, hn::Mul(scale, hn::Sub(r_mean, hn::Mul(change, q_mean))));
+    const V moved = half_ ? through_half(ideal) : ideal;
+    const V missed = hn::Mul(hn::Sub(moved, ideal), inverse);
+    const V fitted = hn::Add(rr, hn::Mul(change, hn::Sub(hn::Mul(change, qq), hn::Add(rq, rq))));
+    const V step = hn::Div(scale, full_scale_);
+    const V error =
+        hn::Mul(hn::Add(fitted, hn::Mul(count, hn::Mul(missed, missed))), hn::Mul(step, step));
+    const auto better = hn::Lt(error, best_error_);
+    best_error_ = hn::IfThenElse(better, error, best_error_);
+    best_scale_ = hn::IfThenElse(better, refitted, best_scale_);
+    best_offset_ = hn::IfThenElse(better, moved, best_offset_);
+  }
+
+  V suits_;  // 1 or 0
+  V center_;
+  V full_scale_;
+  V best_scale_;
+  V best_offset_;
+  V best_error_ = all(FLT_MAX);
+  const float* tile_;
+  size_t group_size_;
+  bool half_;
+  float middle_;
+};
+
+void search(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
+            std::span<uint8_t> zeros, std::span<float> offsets) {
   const size_t lanes = hn::Lanes(kFloats);
   const size_t group_size = values.size() / scales.size();
   const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
@@ -154,17 +266,29 @@ void search(const Encoding& encoding, std::span<const float> values,
       const size_t column = (first + lane) * group_size % importance.size();
       for (size_t i = 0; i < group_size; ++i) weights[i * lanes + lane] = importance[column + i];
     }
-    LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(),
-                      group_size);
+    const auto search_with_zero_codes = [&]() HWY_ATTR {
+      LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(), group_size);
+      for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
+      for (const auto& [factor, zero_shift] : schedule.refinements)
+        groups.try_near_best(factor, zero_shift);
+      groups.store(encoding, count, scales.data() + first, zeros.data() + first);
+    };
+    // Calibration goes on from these grids by their zero codes.
+    if (offsets.empty() || !importance.empty()) {
+      search_with_zero_codes();
+      continue;
+    }
+    OffsetSearch groups(encoding, tile.data(), group_size);
+    if (!groups.suits_all(count)) search_with_zero_codes();
     for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
-    for (const auto& [factor, zero_shift] : schedule.refinements)
-      groups.try_near_best(factor, zero_shift);
-    groups.store(encoding, count, scales.data() + first, zeros.data() + first);
+    for (size_t i = 0; i < schedule.refinements.size(); ++i) groups.try_best_again();
+    groups.store(count, scales.data() + first, zeros.data() + first, offsets.data() + first);
   }
 }
 
 void round_groups(const Encoding& encoding, std::span<const float> values,
-                  std::span<const float> scales, std::span<const uint8_t> zeros, uint8_t* codes) {
+                  std::span<const float> scales, std::span<const uint8_t> zeros,
+                  std::span<const float> offsets, uint8_t* codes) {
   const hn::RebindToSigned<Floats> integers;
   const hn::Rebind<uint8_t, Floats> bytes;
   const size_t group_size = values.size() / scales.size();
@@ -174,10 +298,11 @@ void round_groups(const Encoding& encoding, std::span<const float> values,
     const V highest = all(high);
     const V scale = all(scales[group]);
     const auto zero = hn::Set(integers, zeros[group]);
+    const V offset = all(offsets.empty() ? 0 : offsets[group]);
     const float* from = values.data() + group * group_size;
     uint8_t* to = codes + group * group_size;
     for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
-      const V steps = hn::Div(part.load(kFloats, from + i), scale);
+      const V steps = hn::Div(hn::Sub(part.load(kFloats, from + i), offset), scale);
       const auto rounded = hn::NearestInt(hn::Min(hn::Max(steps, lowest), highest));
       part.store(hn::DemoteTo(bytes, hn::Add(rounded, zero)), bytes, to + i);
     });
@@ -185,18 +310,20 @@ void round_groups(const Encoding& encoding, std::span<const float> values,
 }
 
 void expand_groups(const uint8_t* codes, std::span<const float> scales,
-                   std::span<const uint8_t> zeros, std::span<float> out) {
+                   std::span<const uint8_t> zeros, std::span<const float> offsets,
+                   std::span<float> out) {
   const hn::RebindToSigned<Floats> integers;
   const hn::Rebind<uint8_t, Floats> bytes;
   const size_t group_size = out.size() / scales.size();
   for (size_t group = 0; group < scales.size(); ++group) {
     const V scale = all(scales[group]);
     const auto zero = hn::Set(integers, zeros[group]);
+    const V offset = all(offsets.empty() ? -0.0F : offsets[group]);  // which changes no value
     const uint8_t* from = codes + group * group_size;
     float* to = out.data() + group * group_size;
     for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
       const auto steps = hn::Sub(hn::PromoteTo(integers, part.load(bytes, from + i)), zero);
-      part.store(hn::Mul(hn::ConvertTo(kFloats, steps), scale), kFloats, to + i);
+      part.store(hn::Add(hn::Mul(hn::ConvertTo(kFloats, steps), scale), offset), kFloats, to + i);
     });
   }
 }
@@ -224,20 +351,21 @@ HWY_EXPORT(round_groups);
 HWY_EXPORT(expand_groups);
 HWY_EXPORT(sum_run);
 
-void search_grids(const Encoding& encoding, std::span<const float> values,
-                  std::span<const float> importance, std::span<float> scales,
-                  std::span<uint8_t> zeros) {
-  HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros);
+void search_grids(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
+                  std::span<uint8_t> zeros, std::span<float> offsets) {
+  HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros, offsets);
 }
 
 void round_to_grids(const Encoding& encoding, std::span<const float> values,
-                    std::span<const float> scales, std::span<const uint8_t> zeros, uint8_t* codes) {
-  HWY_DYNAMIC_DISPATCH(round_groups)(encoding, values, scales, zeros, codes);
+                    std::span<const float> scales, std::span<const uint8_t> zeros,
+                    std::span<const float> offsets, uint8_t* codes) {
+  HWY_DYNAMIC_DISPATCH(round_groups)(encoding, values, scales, zeros, offsets, codes);
 }
 
 void expand_grids(const uint8_t* codes, std::span<const float> scales,
-                  std::span<const uint8_t> zeros, std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(expand_groups)(codes, scales, zeros, out);
+                  std::span<const uint8_t> zeros, std::span<const float> offsets,
+                  std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(expand_groups)(codes, scales, zeros, offsets, out);
 }
 
 ErrorSums sum_errors(std::span<const float> source, std::span<const float> decoded) {

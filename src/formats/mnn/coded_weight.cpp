@@ -66,7 +66,9 @@ Bytes CodedForm::scales(const Encoded& encoded, int64_t first_row) const {
   for (int64_t block = 0, first = first_row * encoding.scale_columns(); block < blocks(); ++block) {
     const int64_t entry = is_shared ? 0 : first + block;
     const float scale = encoded.scales.empty() ? step : step * encoded.scales[entry];
-    if (has_offsets()) values.push_back(static_cast<float>(middle - encoded.zeros[entry]) * scale);
+    if (has_offsets())
+      values.push_back(static_cast<float>(middle - encoded.zeros[entry]) * scale +
+                       encoded.offsets[entry]);
     values.push_back(scale);
   }
   const Shape shape{std::ssize(values)};

@@ -33,6 +33,7 @@ class NetWriter final : public Writer {
     const Layout& layout = weight.weight_layout();
     Encoding encoding{fit_groups(scheme, layout, suits_kernels), layout};
     encoding.signed_scales = scheme.method == Method::Affine && !scheme.asymmetric;
+    encoding.free_offsets = scheme.asymmetric;
     encoding.byte_palette = scheme.method == Method::Palette;
     if (weight.values.dtype() == DType::Float16 && model_->has_half_scales &&
         !encoding.byte_palette && magnitudes.suit_float16_scales())

@@ -123,7 +123,11 @@ void lower_stft(const Site& site) {
   const Value within = range(0, frame);
   Value frames = gather(signal, unsqueeze(starts, {1}) + within, 1);
   if (site.has(2)) frames = frames * site.in(2);
-  site.out(reshape(matmul(frames, builder.literal(fourier_basis(length, bins))), {0, 0, bins, 2}));
+  const Value spectrum =
+      reshape(matmul(frames, builder.literal(fourier_basis(length, bins))), {0, 0, bins, 2});
+  // Models take a phase as atan(imaginary / real), and count on rounding to keep that from 0 / 0.
+  // Here an empty bin can cancel exactly, so it gets a real part far below any rounding.
+  site.out(spectrum + builder.literal(Tensor::of(DType::Float32, {2}, std::vector{1e-18F, 0.0F})));
 }
 
 }  // namespace snugfit::mnn
