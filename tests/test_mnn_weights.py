@@ -114,6 +114,21 @@ def test_rows_that_are_zero_tiny_constant_or_huge(scheme):
         assert max(map(relative_error, seen, w)) < (0.02 if "8" in scheme else 0.15)
 
 
+def test_a_pruned_weight_keeps_its_zeros_beside_free_offsets():
+    w = must_compress()["pruned"]
+    snugfit.compress(linear(w), "out.mnn", scheme="int4-asym")
+    assert np.abs(as_mnn_sees("out.mnn", w.shape)[0][w == 0]).max() < 1e-8
+
+
+def test_the_error_is_below_that_of_hqq_at_equal_bytes():
+    w = weight(256, 256)
+    mnnconvert(linear(w), "theirs.mnn", "--weightQuantBits", 4, "--weightQuantBlock", 32, "--hqq")
+    result = snugfit.compress("in.onnx", "out.mnn", scheme="int4-asym")
+    assert result.bytes_after <= Path("theirs.mnn").stat().st_size
+    ours, theirs = (as_mnn_sees(path, w.shape)[0] for path in ("out.mnn", "theirs.mnn"))
+    assert relative_error(ours, w) < relative_error(theirs, w)
+
+
 @pytest.mark.parametrize("columns", [1, 31, 33, 172, 250, 80])
 def test_rows_that_blocks_do_not_divide(columns):
     w = weight(24, columns)

@@ -53,6 +53,7 @@ std::string stored_bytes(const Encoded& encoded) {
   return std::string(text_of(encoded.codes.span())) +
          std::string(text_of(bytes_of(encoded.scales))) +
          std::string(text_of(bytes_of(encoded.zeros))) +
+ std::string(text_of(bytes_of(encoded.offsets))) +
          std::string(text_of(bytes_of(encoded.palettes)));
 }
 
@@ -71,6 +72,7 @@ TEST(Codec, ReportsTheErrorOfWhatItDecodes) {
                                         Layout(shape, out_axis, (out_axis + 1) % 3), dtype);
         encoding.table_type = dtype == DType::Float16 ? dtype : DType::Float32;
         encoding.signed_scales = *rc::gen::arbitrary<bool>();
+        encoding.free_offsets = encoding.scheme.asymmetric && *rc::gen::arbitrary<bool>();
         ErrorSums reported;
         const Encoded encoded = encode(weight, encoding, &reported);
         RC_ASSERT(std::ranges::max(encoded.codes.span()) < encoding.levels());
@@ -117,6 +119,9 @@ TEST(Codec, GivesTheSameBytesOnEveryTargetAndThreadCount) {
               encode(held, encoding_of(kSchemes[i], Layout(shape, 0, 1), dtype));
           results.push_back(stored_bytes(encoded) +
                             std::string(text_of(decode(encoded).bytes().span())));
+          Encoding free = encoded.encoding;
+          free.free_offsets = true;
+          if (free.scheme.asymmetric) results.push_back(stored_bytes(encode(held, free)));
         }
       }
     }
