@@ -10,12 +10,12 @@ import onnx
 import onnxruntime
 import torch
 from sklearn.datasets import load_sample_images
-from support.mnn_runtime import Module, mnnconvert
 
 import snugfit
 from oracle import mlpackage_oracle as oracle
 from support import coreml_models, onnx_models
 from support.coreml_weights import weights_by_use
+from support.mnn_runtime import Module, mnnconvert
 from support.real_inputs import SAMPLE_RATE, prompts
 
 from .coreml_error import peer_variants

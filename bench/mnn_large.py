@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+
 from support.hard_values import weight
 from support.mnn_runtime import Module, relative_error
 from support.onnx_graphs import save
@@ -19,7 +20,10 @@ def chain(work: Path, layers: int) -> tuple[Path, np.ndarray]:
     overlapping ranges of one small file."""
     values = weight(WIDTH * WIDTH + layers + 1) / 40
     values.tofile(work / "values")
-    nodes = " ".join(f"p{i} = Gemm<transB=1>(h{i}, w{i + 1}, b)  h{i + 1} = Add(h{i}, p{i})" for i in range(layers))
+    nodes = " ".join(
+        f"p{i} = Gemm<transB=1>(h{i}, w{i + 1}, b)  h{i + 1} = Add(h{i}, p{i})"
+        for i in range(layers)
+    )
     text = f"g (int64[1] x) => (float[1,{WIDTH}] h{layers}) {{ h0 = Gather(w0, x) {nodes} }}"
     bias = weight(WIDTH) / 1000
     model = onnx.load(save(text, work / "large.onnx", b=bias))
@@ -38,12 +42,21 @@ def chain(work: Path, layers: int) -> tuple[Path, np.ndarray]:
 def main(work: Path) -> None:
     def rows() -> Iterator[list[object]]:
         # Each replaces the pair of files before it.
-        for scheme, layers in (("float32", LAYERS // 4), ("float16", LAYERS // 2), ("int8-asym", LAYERS)):
+        for scheme, layers in (
+            ("float32", LAYERS // 4),
+            ("float16", LAYERS // 2),
+            ("int8-asym", LAYERS),
+        ):
             source, expected = chain(work, layers)
             output = work / "large.mnn"
             cost = ours("compress", source, "-o", output, "--scheme", scheme, repeats=1)
             (actual,) = Module(output, "low memory")({"x": np.int64([7])}).values()
             sizes = [size_of(path) / 1e6 for path in (output, work / "large.mnn.weight")]
-            yield [f"`{scheme}`", cost, *(f"{size:.1f}" for size in sizes), relative_error(actual[0], expected)]
+            yield [
+                f"`{scheme}`",
+                cost,
+                *(f"{size:.1f}" for size in sizes),
+                relative_error(actual[0], expected),
+            ]
 
     table(["Scheme", "Cost", "Model, MB", "Weight file, MB", "Output error in MNN"], rows())

@@ -251,8 +251,9 @@ class OffsetSearch {
   float middle_;
 };
 
-void search(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
-            std::span<uint8_t> zeros, std::span<float> offsets) {
+void search(const Encoding& encoding, std::span<const float> values,
+            std::span<const float> importance, std::span<float> scales, std::span<uint8_t> zeros,
+            std::span<float> offsets) {
   const size_t lanes = hn::Lanes(kFloats);
   const size_t group_size = values.size() / scales.size();
   const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
@@ -267,7 +268,8 @@ void search(const Encoding& encoding, std::span<const float> values, std::span<c
       for (size_t i = 0; i < group_size; ++i) weights[i * lanes + lane] = importance[column + i];
     }
     const auto search_with_zero_codes = [&]() HWY_ATTR {
-      LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(), group_size);
+      LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(),
+                        group_size);
       for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
       for (const auto& [factor, zero_shift] : schedule.refinements)
         groups.try_near_best(factor, zero_shift);
@@ -351,7 +353,8 @@ HWY_EXPORT(round_groups);
 HWY_EXPORT(expand_groups);
 HWY_EXPORT(sum_run);
 
-void search_grids(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
+void search_grids(const Encoding& encoding, std::span<const float> values,
+                  std::span<const float> importance, std::span<float> scales,
                   std::span<uint8_t> zeros, std::span<float> offsets) {
   HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros, offsets);
 }

@@ -12,7 +12,8 @@ namespace snugfit {
 
 /// For each group, the scale (rounded to the table type) and the zero code of least error.
 /// `importance` is empty, or weighs the error of each column of a row.
-void search_grids(const Encoding& encoding, std::span<const float> values, std::span<const float> importance, std::span<float> scales,
+void search_grids(const Encoding& encoding, std::span<const float> values,
+                  std::span<const float> importance, std::span<float> scales,
                   std::span<uint8_t> zeros, std::span<float> offsets);
 
 /// The nearest codes that decode to finite values.

@@ -53,7 +53,7 @@ std::string stored_bytes(const Encoded& encoded) {
   return std::string(text_of(encoded.codes.span())) +
          std::string(text_of(bytes_of(encoded.scales))) +
          std::string(text_of(bytes_of(encoded.zeros))) +
- std::string(text_of(bytes_of(encoded.offsets))) +
+         std::string(text_of(bytes_of(encoded.offsets))) +
          std::string(text_of(bytes_of(encoded.palettes)));
 }
 
