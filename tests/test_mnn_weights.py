@@ -259,7 +259,7 @@ def test_verify_runs_both_modes_and_finds_what_only_one_gets_wrong():
     run("run", "out é.mnn", "--inputs", "inputs.npz", "-o", "y.npz")
     assert np.array_equal(np.load("y.npz")["y"], Module("out é.mnn")({"x": x})["y"])
     checked = "compress", "in.onnx", "-o", "new.mnn", "--inputs", "inputs.npz", "--max-error", 0.05
-    assert "low memory" in refusal(*checked, status=1)
+    assert by_name(report(*checked))["w"]["encoding"] == "float16"
 
 
 def test_verify_gives_both_sides_the_same_noise():
@@ -283,3 +283,16 @@ def test_a_missing_runtime_says_how_to_get_it():
     assert "snugfit[mnn]" in message("./bare", 2)
     assert "snugfit[mnn]" in message("./absent", 2)
     assert "crashed" in message("./crashes", 1)
+
+
+@pytest.mark.parametrize("scheme", ["int4", "int4-asym", "lut4"])
+def test_calibration_lowers_the_error_in_mnn(scheme):
+    w, mixing = weight(48, 64), weight(8, 64, seed=1)
+    x = (weight(600, 8, seed=2) @ mixing + weight(600, 64, seed=3) / 100) * 100
+    Path("samples").mkdir()
+    for i, rows in enumerate(np.split(x[:500], 10)):
+        np.savez(f"samples/{i}.npz", x=rows)
+    run("compress", linear(w), "-o", "plain.mnn", "--scheme", scheme)
+    run("compress", "in.onnx", "-o", "fitted.mnn", "--scheme", scheme, "--calibrate", "samples")
+    plain, fitted = (Module(f"{name}.mnn")({"x": x[500:]})["y"] for name in ("plain", "fitted"))
+    assert relative_error(fitted, x[500:] @ w.T) < relative_error(plain, x[500:] @ w.T) / 2
