@@ -280,6 +280,8 @@ def test_every_refusal_comes_at_once():
 def outcomes(**options):
     found = collections.defaultdict(list)
     for case in node_cases():
+        if "bernoulli" in case.name:  # whose expected outputs are one random draw
+            continue
         word, message = mnn_node_cases.outcome(case, **options)
         found[word].append((case.name, message[-200:]))
     return found
@@ -291,4 +293,4 @@ def test_node_cases_are_right_or_refused(constant_inputs):
     found = outcomes(constant_inputs=constant_inputs)
     assert found[mnn_node_cases.WRONG] == []
     assert found[mnn_node_cases.FAILS] == []
-    assert len(found[mnn_node_cases.RIGHT]) >= 1300
+    assert len(found[mnn_node_cases.RIGHT]) >= 1320

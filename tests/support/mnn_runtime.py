@@ -15,7 +15,6 @@ TYPES = {
     "float32": MNN.expr.float,
     "int32": MNN.expr.int,
     "uint8": MNN.expr.uint8,
-    "int8": MNN.expr.int8,
 }
 
 
