@@ -86,18 +86,9 @@ void transpose_words(const uint8_t* source, size_t rows, size_t columns, size_t 
   constexpr size_t kBand = 16;  // one cache line of the output
   const size_t square_rows = rows / 4 * 4;
   const size_t square_columns = columns / 4 * 4;
-  // A few columns of a wide matrix lie a page or more apart, where no CPU reads ahead by itself.
-  const bool is_strip = columns <= 2 * kBand && source_stride > 4 * columns;
-  for (size_t top = 0; top < square_rows; top += kBand) {
-    for (size_t r = top + kBand; is_strip && r < std::min(top + 2 * kBand, rows); ++r) {
-      __builtin_prefetch(from(r, 0));
-      __builtin_prefetch(from(r, columns - 1));
-    }
-    for (size_t r = top; is_strip && r < std::min(top + kBand, square_rows); r += 4)
-      for (size_t c = 0; c < square_columns; c += 4) copy_square(r, c);
-    for (size_t c = 0; !is_strip && c < square_columns; c += 4)
+  for (size_t top = 0; top < square_rows; top += kBand)
+    for (size_t c = 0; c < square_columns; c += 4)
       for (size_t r = top; r < std::min(top + kBand, square_rows); r += 4) copy_square(r, c);
-  }
   for (size_t r = 0; r < rows; ++r)
     for (size_t c = r < square_rows ? square_columns : 0; c < columns; ++c)
       std::memcpy(to(r, c), from(r, c), 4);
