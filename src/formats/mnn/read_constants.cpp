@@ -18,6 +18,13 @@ Tensor flat(const MappedFile& data, DType dtype) {
   return data.tensor(dtype, {static_cast<int64_t>(data.size()) / bytes_for(dtype, 1)});
 }
 
+/// Of an offset and the sizes after it. It may wrap around; ranges are checked where they are read.
+uint64_t end_of(const Shape& place, size_t count) {
+  uint64_t end = 0;
+  for (const int64_t size : std::span(place).first(count)) end += static_cast<uint64_t>(size);
+  return end;
+}
+
 /// One after the other along the first axis. Lazy.
 Tensor joined(const Tensor& first, const Tensor& second) {
   Shape shape = first.shape();
@@ -46,7 +53,8 @@ class ConstantReader {
 
   void add_graph(const std::vector<TableView>& ops) {
     constexpr size_t kMostOps = 1'000'000;  // as in MNN's own check
-    if ((op_count_ += ops.size()) > kMostOps) fail("has more than {} ops", kMostOps);
+    op_count_ += ops.size();
+    if (op_count_ > kMostOps) fail("has more than {} ops", kMostOps);
     std::map<int64_t, std::string> blob_names;
     for (const TableView& op : ops) {
       const std::string name = op.text(op_field::Name);
@@ -115,13 +123,12 @@ class ConstantReader {
       const std::string name = path_.filename().string() + ".weight";
       if (!fs::exists(folder / name))
         fail("{}: is missing; expected at least {} bytes", (folder / name).string(),
-             std::accumulate(place.begin(), place.end(), uint64_t{0}));
+             end_of(place, place.size()));
       weights_.emplace(resolve_within(folder, name));
       model_.files.push_back(folder / name);
     }
     if (index >= place.size()) return weights_->part(0, 0);
-    return weights_->part(std::accumulate(place.begin(), place.begin() + index, uint64_t{0}),
-                          place[index]);
+    return weights_->part(end_of(place, index), place[index]);
   }
 
   std::optional<Tensor> blob(const TableView& table) {
