@@ -20,6 +20,7 @@ from ._options import (
     encode,
 )
 from ._results import ModelInfo, RunResult, SweepResult, VerifyResult, WriteResult, from_reply
+from ._torch_export import ExampleInputs, Module, exported, is_module, needs_graph
 from ._views import Array, Views, to_numpy, to_torch
 
 if TYPE_CHECKING:
@@ -27,14 +28,28 @@ if TYPE_CHECKING:
 
 
 def _write(
-    model: Path | Mapping[str, Array],
+    model: Path | Mapping[str, Array] | Module,
     output: Path,
     compressing: bool,
     options: str,
     progress: Progress | None,
+    example_inputs: ExampleInputs | None = None,
 ) -> tuple[str, str]:
-    if not isinstance(model, Mapping):
+    if isinstance(model, str | os.PathLike):
+        if example_inputs is not None:
+            raise TypeError("example_inputs is for a torch.nn.Module, not for a file")
         return _core.write(model, output, compressing, options, progress)
+    if not isinstance(model, Mapping):
+        if not is_module(model):
+            raise TypeError(
+                f"a {type(model).__name__} is no path, dict of arrays or torch.nn.Module"
+            )
+        if needs_graph(output, options):
+            if example_inputs is None:
+                raise TypeError("a torch.nn.Module needs example_inputs to be exported")
+            with exported(model, example_inputs, options) as path:
+                return _core.write(path, output, compressing, options, progress)
+        model = model.state_dict()
     views = Views()
     arrays = [(name, views(value)) for name, value in model.items()]
     return _core.write_arrays(arrays, output, compressing, options, progress)
@@ -46,35 +61,38 @@ def inspect(model: Path, **options: Unpack[ReadOptions]) -> ModelInfo:
 
 
 def compress(
-    model: Path | Mapping[str, Array],
+    model: Path | Mapping[str, Array] | Module,
     output: Path,
     scheme: str | None = None,
     *,
+    example_inputs: ExampleInputs | None = None,
     progress: Progress | None = None,
     **options: Unpack[CompressOptions],
 ) -> WriteResult:
     """Writes a model with compressed weights, in the format of the output's extension.
 
-    `model` is a file, a folder of models, or a dict of NumPy arrays or torch tensors.
+    `model` is a file, a folder of models, a dict of NumPy arrays or torch tensors, or a
+    torch.nn.Module with `example_inputs`: a tensor, a tuple of them, or a dict by argument name.
     `scheme` is "int8" (the default), "int4", "lut6", "ternary" and so on.
     With no scheme, `budget`, `max_error`, `exhaustive` or `truth` has one chosen for each tensor.
     `progress(stage, done, total)` may be called from any thread.
     Raises `Error` on bad input, and `CheckFailed` if a limit is missed; nothing is then written.
     """
     encoded = encode(CompressOptions, options, scheme=scheme)
-    return from_reply(WriteResult, _write(model, output, True, encoded, progress))
+    return from_reply(WriteResult, _write(model, output, True, encoded, progress, example_inputs))
 
 
 def convert(
-    model: Path | Mapping[str, Array],
+    model: Path | Mapping[str, Array] | Module,
     output: Path,
     *,
+    example_inputs: ExampleInputs | None = None,
     progress: Progress | None = None,
     **options: Unpack[WriteOptions],
 ) -> WriteResult:
     """`compress` with no scheme. Into a checkpoint format, it decodes compressed weights."""
     encoded = encode(WriteOptions, options)
-    return from_reply(WriteResult, _write(model, output, False, encoded, progress))
+    return from_reply(WriteResult, _write(model, output, False, encoded, progress, example_inputs))
 
 
 def sweep(

@@ -87,6 +87,7 @@ void Batch::plan_jobs(PlanRequest& request) {
   if (is_search(options_, request)) {
     int64_t side_bytes = 0;
     for (const fs::path& file : side_files_) side_bytes += size_on_disk(file);
+    for (const auto& [name, text] : inputs_.sources.made_files) side_bytes += std::ssize(text);
     jobs_ = search_schemes(inputs_, request, side_bytes, options_, monitor_);
     recipe_ = recipe_of(jobs_, inputs_, request);
     return require_replaceable(recipe_path(), {}, inputs_.files, options_.in_place);
@@ -117,6 +118,7 @@ void Batch::place_outputs() {
     claim(paths_.back(), jobs_[i]->draft().paths(paths_.back()));
   }
   for (const fs::path& file : side_files_) claim(output_ / file.filename(), {});
+  for (const auto& [name, text] : inputs_.sources.made_files) claim(output_ / name, {});
 }
 
 void Batch::require_effect(const PlanRequest& request) const {
@@ -167,6 +169,8 @@ void Batch::write(Outputs& outputs, std::string_view stage) {
   check(written);
   for (const fs::path& file : side_files_)
     outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
+  for (const auto& [name, text] : inputs_.sources.made_files)
+    outputs.stage(output_ / name).write(bytes_of(text));
   if (!recipe_.empty()) outputs.stage(recipe_path()).write(bytes_of(recipe_));
 }
 
@@ -217,6 +221,10 @@ WriteResult Batch::result() const {
     folder.side_files.push_back(file.filename());
     folder.bytes_before += size_on_disk(file);
     folder.bytes_after += size_on_disk(file);
+  }
+  for (const auto& [name, text] : inputs_.sources.made_files) {
+    folder.side_files.push_back(name);
+    folder.bytes_after += std::ssize(text);
   }
   return folder;
 }

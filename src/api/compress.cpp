@@ -1,4 +1,5 @@
 #include "api/batch.h"
+#include "api/built_models.h"
 #include "api/command.h"
 #include "api/formats.h"
 
@@ -30,6 +31,8 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
   if (!into_folder && !options.name.empty()) fail("--name is for an output folder");
 
   const PlanRequest request = plan_request(options, compress);
+  if (format != nullptr && format->has_graph)
+    sources = (into_folder ? built_in_parts : built_whole)(std::move(sources), options);
   Inputs inputs(std::move(sources), format, compress, options, monitor);
   Batch batch(inputs, path, into_folder ? Batch::Into::Folder : Batch::Into::File, request, options,
               monitor);

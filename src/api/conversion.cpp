@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "engine/graph_runner.h"
 
+#include "graph/passes/expand_einsum.h"
 #include "graph/passes/passes.h"
 #include "model/graph_model.h"
 #include "verify/divergence.h"
@@ -28,7 +29,11 @@ ModelPtr wrapped(Graph graph, const Model& source) {
 /// Definitions may use ops that have definitions themselves.
 void expand_unsupported(Graph& graph, const Lowering& lowering, bool simplifies) {
   const auto wanted = [&](const Node& node) { return !lowering.supports(node); };
-  for (int depth = 0; depth < 8 && graph_tools().expand_definitions(graph, wanted); ++depth)
+  const auto expand = [&] {
+    return (wanted({"Einsum"}) && expand_einsum(graph)) ||
+           graph_tools().expand_definitions(graph, wanted);
+  };
+  for (int depth = 0; depth < 8 && expand(); ++depth)
     simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
 }
 

@@ -77,7 +77,7 @@ Inputs::Inputs(Sources opened, const Format* format, bool compress, const Option
         fail("--target does not apply to {}", target.name);
       if (target.name != "boopit" && !(options.config.empty() && options.extra.empty()))
         fail("--config and --extra are for .boopit outputs");
-      prepared.emplace_back(source, target, compress, options);
+      prepared.emplace_back(source, target, compress, source.options_or(options));
     });
   }
   for (const std::string& file : {options.recipe, options.inputs, options.calibrate, options.truth})
@@ -86,8 +86,9 @@ Inputs::Inputs(Sources opened, const Format* format, bool compress, const Option
 
 const std::vector<ModelPtr>& Inputs::runnable() {
   if (runnable_.empty()) {
-    for (const Prepared& each : prepared)
-      runnable_.push_back(with_input_shapes(as_runnable(each.source, options_), options_));
+    for (const Source& source : sources.models)
+      runnable_.push_back(
+          with_input_shapes(as_runnable(source.model, options_), source.options_or(options_)));
     chain_ =
         Chain::find(runnable_, options_.calibrate.empty() ? options_.inputs : options_.calibrate);
   }
@@ -150,7 +151,8 @@ const FloatRun& Inputs::float_run(size_t model) {
   if (calibrates) split_calibration_data(model);
   const Samples& samples = calibrates ? *data.fitting : judging_samples(model);
   return *in_context(own.source->path.native(), [&] {
-    Graph graph = graph_for_fitting(own.source, *own.model, own.format, options_);
+    Graph graph = graph_for_fitting(own.source, *own.model, own.format,
+                                    sources.models[model].options_or(options_));
     const auto fit = [&](const Samples& given) {
       return fitted(given, *runnable_[model], graph, options_.carry);
     };

@@ -9,6 +9,7 @@
 #include "base/error.h"
 
 #include "codec/codec.h"
+#include "verify/divergence.h"
 
 namespace snugfit {
 namespace {
@@ -134,7 +135,11 @@ void Job::check_structure(const Model& written) const {
   for (const Constant& constant : prepared_.model->constants) {
     if (format().has_graph && !constant.is_weight()) continue;
     // A number after '#' only tells apart the like-named constants of a package's functions.
-    const auto found = counts.find(constant.name);
+    auto found = counts.find(constant.name);
+    // Core ML allows fewer characters in a name.
+    for (const char* start : {"", "var_"})
+      if (found == counts.end() && constant.name.find('#') == std::string::npos)
+        found = counts.find(start + as_identifier(constant.name));
     if (found == counts.end() ? constant.name.find('#') == std::string::npos
                               : found->second != constant.values.count())
       fail("tensor \"{}\" is missing or has another size", constant.name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/built_models.h"
 #include "api/command.h"
 #include "api/conversion.h"
 #include "api/formats.h"
@@ -14,7 +15,9 @@
 namespace snugfit {
 namespace {
 
-std::unique_ptr<Runner> runner_for(const ModelPtr& model, const Options& options) {
+std::unique_ptr<Runner> runner_for(std::shared_ptr<Model> stored, const Options& options) {
+  const ModelPtr model =
+      built_whole({.models = {Source{std::move(stored)}}}, options).models[0].model;
   return in_context(model->path.native(), [&] {
     return std::move(
         runners_for(*with_input_shapes(as_runnable(model, options), options), {}).front());
@@ -44,7 +47,7 @@ std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
 RunResult run(const fs::path& path, const fs::path& output, const Options& options,
               const Monitor& monitor) {
   return run_command(options, monitor, [&] {
-    const ModelPtr model = open_model(path, options);
+    const std::shared_ptr<Model> model = open_model(path, options);
     if (!output.empty() && extension_of(output) != ".npz")
       fail("{}: outputs are written as an .npz", output.string());
     std::vector<fs::path> read = model->files;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@ namespace snugfit {
 struct Source {
   std::shared_ptr<Model> model;
   std::string stem;
+  /// Set for a part of a model that --shape and --inputs are not about.
+  std::shared_ptr<const Options> own_options;
+
+  const Options& options_or(const Options& given) const {
+    return own_options ? *own_options : given;
+  }
 };
 
 struct Sources {
@@ -21,6 +28,8 @@ struct Sources {
   std::vector<fs::path> side_files;
   std::vector<std::string> warnings;
   bool is_folder = false;
+  /// Side files that are written from text, by name.
+  std::map<std::string, std::string> made_files;
 };
 
 /// Each path is a model, a folder that is one checkpoint (shards, or a Hugging Face model), or a

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "api/batch.h"
+#include "api/built_models.h"
 #include "api/command.h"
 #include "api/formats.h"
 #include "base/text.h"
@@ -40,9 +41,11 @@ SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
     const fs::path folder = named_path(output);
     const std::vector<Recipe> variants = variants_of(options);
     PlanRequest request = plan_request(options, true);
-    Inputs inputs(open_sources(models, options),
-                  options.format.empty() ? nullptr : &writable_format(options.format), true,
-                  options, monitor);
+    const Format* format = options.format.empty() ? nullptr : &writable_format(options.format);
+    Sources sources = open_sources(models, options);
+    if (format != nullptr && format->has_graph)
+      sources = built_in_parts(std::move(sources), options);
+    Inputs inputs(std::move(sources), format, true, options, monitor);
     std::deque<Batch> batches;
     for (const auto& [name, scheme] : variants) {
       request.rules.scheme = scheme_for(scheme, options);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/built_models.h"
 #include "api/chain.h"
 #include "api/command.h"
 #include "api/conversion.h"
@@ -111,6 +112,19 @@ VerifyResult verify_folders(const Sources& references, const Sources& candidates
   return result;
 }
 
+VerifyResult verify_sources(Sources references, Sources candidates, const Options& options,
+                            const Monitor& monitor) {
+  // Two checkpoints are compared by their weights, unless there are inputs to run them on.
+  const auto computes = [](const Sources& sources) { return sources.models[0].model->has_graph(); };
+  if (computes(references) || computes(candidates) || !options.inputs.empty()) {
+    references = built_like(std::move(references), candidates, options);
+    candidates = built_like(std::move(candidates), references, options);
+  }
+  if (references.models.size() + candidates.models.size() > 2)
+    return verify_folders(references, candidates, options, monitor);
+  return verify_pair(references.models[0].model, candidates.models[0].model, options, monitor);
+}
+
 VerifyResult verify_truth(const Sources& sources, const Options& options, const Monitor& monitor) {
   const auto check = [&](const fs::path& table, const ModelPtr& model) {
     VerifyResult result =
@@ -153,16 +167,10 @@ VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
     Outputs outputs;
     const StagedOutput* report = outputs.stage_report(options);
     const Sources candidates = open_sources({models.back()}, options);
-    VerifyResult result;
-    if (!options.truth.empty()) {
-      result = verify_truth(candidates, options, monitor);
-    } else if (const Sources references = open_sources({models.front()}, options);
-               references.models.size() + candidates.models.size() == 2) {
-      result =
-          verify_pair(references.models[0].model, candidates.models[0].model, options, monitor);
-    } else {
-      result = verify_folders(references, candidates, options, monitor);
-    }
+    VerifyResult result =
+        options.truth.empty()
+            ? verify_sources(open_sources({models.front()}, options), candidates, options, monitor)
+            : verify_truth(candidates, options, monitor);
     if (result.kind == "folder" || candidates.models.size() > 1) {
       result.reference = options.truth.empty() ? models.front().string() : options.truth;
       result.candidate = models.back();

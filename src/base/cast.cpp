@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "base/parallel.h"
+#include "base/unwidened.h"
 
 namespace snugfit {
 namespace {
@@ -83,6 +84,11 @@ Bytes cast_floats(const Tensor& tensor, DType dtype) {
   return out.share();
 }
 
+struct Widening {
+  Tensor narrow;
+  Bytes operator()() const { return cast_floats(narrow, DType::Float32); }
+};
+
 Bytes widen_to_bytes(const Tensor& tensor) {
   const int bits = bits_of(tensor.dtype());
   if (!is_signed_integer(tensor.dtype())) return unpack_bits(tensor.bytes(), tensor.count(), bits);
@@ -107,6 +113,12 @@ bool is_numeric(DType dtype) {
   return is_float(dtype) || is_integer(dtype) || dtype == DType::Bool;
 }
 
+Tensor unwidened(const Tensor& tensor) {
+  const auto* source = static_cast<const std::function<Bytes()>*>(tensor.source_id());
+  const auto* widening = tensor.dtype() == DType::Float32 ? source->target<Widening>() : nullptr;
+  return widening != nullptr ? widening->narrow.reshaped(tensor.shape()) : tensor;
+}
+
 Tensor cast(const Tensor& tensor, DType dtype) {
   const DType from = tensor.dtype();
   if (from == dtype) return tensor;
@@ -119,6 +131,9 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   const auto is_half = [](DType type) { return is_float(type) && bits_of(type) == 16; };
   if (!is_half(from) && !is_half(dtype))
     return Tensor::deferred(dtype, tensor.shape(), [=] { return cast_native(tensor, dtype); });
+  if (is_half(from) && dtype == DType::Float32)
+    return Tensor::deferred(dtype, tensor.shape(), Widening{tensor});
+  if (const Tensor narrow = unwidened(tensor); narrow.dtype() != from) return cast(narrow, dtype);
   if (is_float(from) && is_float(dtype) && from != DType::Float64)
     return Tensor::deferred(dtype, tensor.shape(), [=] { return cast_floats(tensor, dtype); });
   return cast(cast(tensor, DType::Float32), dtype);

@@ -11,6 +11,10 @@
 #include <system_error>
 #include <thread>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 #include "base/error.h"
 
 namespace snugfit::platform {
@@ -25,6 +29,12 @@ int usable_cores() {
 
 void prefer_huge_pages(void* memory, size_t size) { madvise(memory, size, MADV_HUGEPAGE); }
 
+void release_freed_memory() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
 void start_writeback(int descriptor, int64_t offset, int64_t size) {
   sync_file_range(descriptor, offset, size, SYNC_FILE_RANGE_WRITE);
 }
@@ -37,6 +47,7 @@ bool exchange(const std::filesystem::path& a, const std::filesystem::path& b) {
 
 int usable_cores() { return std::max(1, static_cast<int>(std::thread::hardware_concurrency())); }
 void prefer_huge_pages(void*, size_t) {}
+void release_freed_memory() {}
 void start_writeback(int, int64_t, int64_t) {}
 
 bool exchange(const std::filesystem::path& a, const std::filesystem::path& b) {

@@ -12,6 +12,8 @@ namespace snugfit::platform {
 /// The cores that this process may use.
 int usable_cores();
 void prefer_huge_pages(void* memory, size_t size);
+/// Gives freed heap back to the system. The allocator keeps what lies between blocks that live on.
+void release_freed_memory();
 /// Starts writing a range to disk without waiting for it.
 void start_writeback(int descriptor, int64_t offset, int64_t size);
 /// Swaps two names in one step. False if the file system cannot.

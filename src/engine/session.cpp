@@ -127,7 +127,8 @@ Session::Session(const Graph& graph, Use use)
   OrtSessionOptions* raw_options = nullptr;
   check(api().CreateSessionOptions(&raw_options));
   const std::shared_ptr<OrtSessionOptions> options(raw_options, api().ReleaseSessionOptions);
-  check(api().SetIntraOpNumThreads(options.get(), use == Use::Repeatedly ? thread_count() : 1));
+  check(api().SetIntraOpNumThreads(
+      options.get(), use == Use::Repeatedly || !state_->large.empty() ? thread_count() : 1));
   check(api().AddSessionConfigEntry(options.get(), "session.force_spinning_stop", "1"));
   if (use == Use::Once) {
     check(api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));

@@ -16,6 +16,7 @@ namespace {
 struct Sizes {
   int64_t batch;
   int64_t length;
+  int64_t thirds_filled = 3;  ///< what a length input says, so that padding is tried too
 };
 
 /// The rows of the smallest table that the value indexes; 0 if it indexes none.
@@ -101,7 +102,7 @@ class Maker {
     for (int64_t& value : values)
       value = is_mask            ? 1
               : limit > 0        ? noise_.below(limit)
-              : is_length(input) ? full_length(sizes)
+              : is_length(input) ? divide_up(full_length(sizes) * sizes.thirds_filled, 3)
               : count == 1       ? 0
                                  : noise_.below(dtype == DType::UInt8 ? 256 : 2);
     return cast(Tensor::of(DType::Int64, shape, std::move(values)), dtype);
@@ -118,7 +119,7 @@ Samples synthetic_samples(Runner& runner, const std::vector<std::string>& carry_
                           std::vector<std::string>& warnings) {
   // The later ones are for models that need an image's or a waveform's length.
   constexpr std::array<Sizes, 6> kSizes{
-      {{1, 16}, {2, 33}, {1, 64}, {1, 224}, {1, 4000}, {1, 16000}}};
+      {{1, 16}, {2, 33}, {1, 64, 2}, {1, 224}, {1, 4000}, {1, 16000}}};
   const Carry carry(carry_rules, runner);
   const Sample states = carry.feed({});
   const bool is_fixed = std::ranges::all_of(
@@ -127,7 +128,8 @@ Samples synthetic_samples(Runner& runner, const std::vector<std::string>& carry_
   Samples made{.origin = "seeded synthetic inputs", .synthetic = true};
   std::string failure;
   for (size_t i = 0; i < kSizes.size() && (i < 3 || made.samples.size() < 2); ++i) {
-    const Sizes sizes{carry.empty() ? kSizes[i].batch : 1, kSizes[i].length};
+    const Sizes sizes{carry.empty() ? kSizes[i].batch : 1, kSizes[i].length,
+                      kSizes[i].thirds_filled};
     const std::string name =
         is_fixed ? fmt::format("synthetic {}", i)
                  : fmt::format("synthetic, batch {}, length {}", sizes.batch, sizes.length);

@@ -33,7 +33,7 @@ class Call(nn.Module):
         return self.function(*self.parts, *inputs)
 
 
-def export(module, inputs, outputs, path, target="iOS17"):
+def export(module, inputs, outputs, path, target="iOS17", **options):
     with torch.no_grad():
         traced = torch.jit.trace(module.eval(), tuple(inputs.values()), check_trace=False)
     ct.convert(
@@ -42,6 +42,7 @@ def export(module, inputs, outputs, path, target="iOS17"):
         outputs=[ct.TensorType(name) for name in outputs],
         minimum_deployment_target=ct.target[target],
         skip_model_load=True,
+        **options,
     ).save(str(path))
 
 

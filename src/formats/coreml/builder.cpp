@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/cast.h"
 #include "base/error.h"
 
 namespace snugfit::coreml {
@@ -40,12 +39,6 @@ std::string Names::fresh(std::string_view wanted) {
   return name;
 }
 
-Tensor int_scalar(int64_t value) { return int_vector({value}).reshaped({}); }
-Tensor bool_scalar(bool value) { return cast(int_scalar(value ? 1 : 0), DType::Bool); }
-Tensor int_vector(const Shape& values) {
-  return cast(Tensor::of(DType::Int64, {std::ssize(values)}, values), DType::Int32);
-}
-
 void add_output(pb::Operation& op, const Var& var) {
   pb::NamedType& output = *op.add_outputs();
   output.set_name(var.name);
@@ -66,6 +59,12 @@ Var Builder::constant(std::string_view name, const Tensor& value) {
   return var;
 }
 
+Var Builder::constant(std::string_view name, const std::string& text) {
+  Var var{names_.fresh(name), DType::String, {}};
+  set_string(add_attribute(append_const(var), "val"), text);
+  return var;
+}
+
 void Builder::bind(pb::Operation& op, const std::string& key, const Operand& operand) {
   if (const auto* var = std::get_if<Var>(&operand)) {
     add_binding(op, key).set_name(var->name);
@@ -74,9 +73,7 @@ void Builder::bind(pb::Operation& op, const std::string& key, const Operand& ope
   } else if (const auto* tensor = std::get_if<Tensor>(&operand)) {
     add_binding(op, key).set_name(constant(key, *tensor).name);
   } else {
-    const Var text{names_.fresh(key), DType::String, {}};
-    set_string(add_attribute(append_const(text), "val"), std::get<std::string>(operand));
-    add_binding(op, key).set_name(text.name);
+    add_binding(op, key).set_name(constant(key, std::get<std::string>(operand)).name);
   }
 }
 

@@ -3,7 +3,6 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
-#include <variant>
 #include <vector>
 
 #include "formats/coreml/mil.h"
@@ -22,14 +21,6 @@ class Names {
   std::unordered_map<std::string, int> next_suffix_;
 };
 
-/// What a parameter is bound to. Tensors and strings become `const` ops.
-using Operand = std::variant<Var, Tensor, std::string, std::vector<Var>>;
-using Parameters = std::vector<std::pair<std::string, Operand>>;
-
-Tensor int_scalar(int64_t value);
-Tensor bool_scalar(bool value);
-Tensor int_vector(const Shape& values);
-
 /// Appends ops to a block.
 class Builder {
  public:
@@ -37,6 +28,7 @@ class Builder {
       : block_(block), names_(names), blobs_(blobs), version_(version) {}
 
   Var constant(std::string_view name, const Tensor& value);
+  Var constant(std::string_view name, const std::string& text);
   /// The names of `outputs` are made unique.
   std::vector<Var> op(std::string_view type, const Parameters& parameters,
                       std::vector<Var> outputs);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/coreml/compressed_form.h"
+#include "formats/coreml/lower/lower.h"
 #include "formats/coreml/rewrite.h"
 #include "formats/coreml/versions.h"
 
@@ -65,6 +66,8 @@ std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
 
 }  // namespace
 
-Format format() { return {"mlpackage", {".mlpackage"}, nullptr, read, writer, true}; }
+Format format() {
+  return {"mlpackage", {".mlpackage"}, nullptr, read, writer, true, 0, lowering()};
+}
 
 }  // namespace snugfit::coreml

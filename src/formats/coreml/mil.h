@@ -8,18 +8,10 @@
 
 #include "base/tensor.h"
 #include "formats/coreml/schema.pb.h"
+#include "formats/coreml/var.h"
 
 /// Reading and making the messages of an ML Program.
 namespace snugfit::coreml {
-
-constexpr int64_t kUnknownSize = -1;
-
-/// A named value of a program.
-struct Var {
-  std::string name;
-  DType dtype = DType::Float32;
-  Shape shape;  ///< may hold kUnknownSize
-};
 
 /// The tensors that a program's blob values stand for. In memory, a blob value's offset is an
 /// index into it; only the package reader and writer see offsets in a file.

@@ -34,6 +34,10 @@ class Package final : public Model {
 
   /// For each constant, the ops that yield it, as places in `ProgramIndex::operations`.
   std::vector<std::vector<size_t>> constant_ops;
+
+  bool has_graph() const override { return true; }
+  /// The default function. Each state is an input, and also an output named "out_" and its name.
+  Graph lift() const override;
 };
 
 std::shared_ptr<Package> read_package(const fs::path& path);

@@ -25,11 +25,6 @@ struct Pending {
   std::optional<Slot> slot;        ///< if it is in the blob file
 };
 
-Tensor zeros(DType dtype, const Shape& shape) {
-  return {dtype, shape,
-          Bytes::owning(std::vector<uint8_t>(bytes_for(dtype, element_count(shape))))};
-}
-
 class Rewriter {
  public:
   Rewriter(const Package& package, const std::vector<Assignment>& assignments, int version)

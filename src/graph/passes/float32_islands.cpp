@@ -6,6 +6,8 @@
 #include "base/cast.h"
 #include "base/floats.h"
 #include "base/parallel.h"
+#include "base/text.h"
+#include "base/unwidened.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 
@@ -64,16 +66,18 @@ std::optional<Tensor> clamped_mask(const Tensor& tensor) {
 /// It overflows, or it is a number such as an epsilon that would lose most of its digits.
 bool exceeds_float16(const Tensor& tensor) {
   if (tensor.dtype() != DType::Float32) return false;
-  const FloatReader reader(tensor);
-  std::vector<float> scratch;
-  for (int64_t at = 0; at < tensor.count(); at += kFloatsPerRun) {
-    const auto values = reader.read(at, std::min(kFloatsPerRun, tensor.count() - at), scratch);
-    if (!(peak_of(values) <= kLargestHalf) && std::ranges::any_of(values, [](float x) {
-          return std::isfinite(x) && std::abs(x) > kLargestHalf;
-        }))
-      return true;
-  }
-  return tensor.count() == 1 && reader.at(0) != 0 && std::abs(reader.at(0)) < 0x1p-17F;
+  const FloatReader reader(unwidened(tensor));
+  const auto overflows = [](float x) { return std::isfinite(x) && std::abs(x) > kLargestHalf; };
+  std::atomic<bool> found = false;
+  parallel_ranges(tensor.count(), kElementsPerTask, [&](int64_t begin, int64_t end) {
+    std::vector<float> scratch;
+    for (int64_t at = begin; at < end; at += kFloatsPerRun) {
+      const auto values = reader.read(at, std::min(kFloatsPerRun, end - at), scratch);
+      if (!(peak_of(values) <= kLargestHalf) && std::ranges::any_of(values, overflows))
+        found = true;
+    }
+  });
+  return found || (tensor.count() == 1 && reader.at(0) != 0 && std::abs(reader.at(0)) < 0x1p-17F);
 }
 
 bool computes_with_weights(const Node& node) {
@@ -256,7 +260,12 @@ void clamp_masks(Graph& graph) {
 
 std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,
                                                       const std::set<std::string>& keep_float32) {
-  return Analysis(graph, keep_float32).run();
+  std::set<std::string> kept = keep_float32;
+  if (const auto glob = graph.metadata.find(kKeepFloat32); glob != graph.metadata.end())
+    for_each_node(graph.main, [&](const Node& node) {
+      if (matches_glob(glob->second, node.output())) kept.insert(node.output());
+    });
+  return Analysis(graph, kept).run();
 }
 
 }  // namespace snugfit

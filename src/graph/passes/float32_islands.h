@@ -8,6 +8,9 @@
 
 namespace snugfit {
 
+/// A key of a graph's metadata: a glob of the values that must stay in fp32 when it is narrowed.
+constexpr const char* kKeepFloat32 = "snugfit.keep_float32";
+
 /// Makes the large negative constants that feed a softmax small enough for fp16, sums included.
 void clamp_masks(Graph& graph);
 

@@ -3,6 +3,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/strided.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
@@ -154,6 +155,11 @@ class Folder {
     const bool waits = std::ranges::any_of(
         node.inputs, [&](const std::string& name) { return pending_names_.contains(name); });
     if (!bytes_of_value(node.output()) && may_be_huge && (waits || !node.is("Range"))) return;
+    // By then, too, a large result can be rearranged lazily, and is held only once.
+    if (waits && is_any(node, {"Reshape", "Transpose"}) &&
+        is_float(*graph_.type_of(node.output()).dtype) &&
+        bytes_of_value(node.output()).value_or(INT64_MAX) > kAllowedGrowthBytes)
+      return;
     pending_.push_back(&node);
     for (const std::string& output : node.outputs)
       if (!output.empty()) pending_names_.insert(output);
@@ -185,6 +191,7 @@ class Folder {
   void evaluate_pending() {
     if (!pending_.empty() && !evaluate(pending_) && pending_.size() > 1)
       for (const Node* const& node : pending_) evaluate({&node, 1});
+    if (pending_bytes_ > kBatchBytes) platform::release_freed_memory();
     pending_.clear();
     pending_names_.clear();
     pending_bytes_ = 0;

@@ -1,0 +1,129 @@
+"""A torch.nn.Module as a temporary ONNX file, made by PyTorch's own exporter."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import pathlib
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+from ._options import Path
+from ._views import Array
+
+ExampleInputs: TypeAlias = "Array | Sequence[Array] | Mapping[str, Array]"
+_GRAPH_FORMATS = ("coreml", "mlpackage", "mnn", "onnx")
+
+
+class Module(Protocol):
+    """What is used of a torch.nn.Module, which is never imported for its own sake."""
+
+    def state_dict(self) -> Mapping[str, Array]: ...
+
+
+def is_module(model: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(model, torch.nn.Module)
+
+
+def needs_graph(output: Path, options: str) -> bool:
+    extension = pathlib.Path(output).suffix
+    return (json.loads(options).get("format") or extension).lstrip(".").lower() in _GRAPH_FORMATS
+
+
+def _named_inputs(module: Any, inputs: ExampleInputs) -> dict[str, Any]:
+    if isinstance(inputs, Mapping):
+        return dict(inputs)
+    values = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return {names[i] if i < len(names) else f"input_{i}": value for i, value in enumerate(values)}
+
+
+def _flexible_axes(inputs: Mapping[str, Any], shapes: Sequence[str]) -> Any:
+    """The axes to which `shape` gives anything but the example's size."""
+    import torch  # noqa: PLC0415
+
+    flexible = torch.export.ShapesCollection()
+    for name, _, sizes in (shape.rpartition("=") for shape in shapes):
+        if (example := inputs.get(name.strip())) is not None:
+            pairs = enumerate(
+                zip(sizes.lower().replace(",", "x").split("x"), example.shape, strict=False)
+            )
+            flexible[example] = {
+                i: torch.export.Dim.DYNAMIC
+                for i, (text, size) in pairs
+                if text.strip() != str(size)
+            }
+    return flexible
+
+
+def _name_values(program: Any) -> None:
+    """The exporter names outputs, and transposed weights, after its own ops."""
+    graph = program.model.graph
+    keys = program.exported_program.call_spec.out_spec.context
+    keys = keys if isinstance(keys, list) and len(keys) == len(graph.outputs) else []
+    taken = {value.name for value in (*graph.inputs, *graph.initializers.values())}
+    taken |= {value.name for node in graph for value in node.outputs}
+
+    def rename(value: Any, name: str) -> None:
+        if name not in taken:
+            taken.add(name)
+            value.name = name
+
+    for node in graph:
+        if node.op_type == "Transpose" and node.inputs[0].is_initializer():
+            rename(node.outputs[0], f"{node.inputs[0].name}.transposed")
+    for i, output in enumerate(graph.outputs):
+        if output.producer() is not None:
+            rename(
+                output,
+                str(keys[i]) if keys else "output" if len(graph.outputs) == 1 else f"output_{i}",
+            )
+
+
+@contextlib.contextmanager
+def exported(module: Any, example_inputs: ExampleInputs, options: str) -> Iterator[Path]:
+    """The module as it computes in eval mode. Its own mode is left as it was."""
+    import torch  # noqa: PLC0415
+
+    inputs = _named_inputs(module, example_inputs)
+    # Copies, because the exporter takes one tensor that is given twice for one input.
+    inputs = {
+        k: torch.as_tensor(v).detach().clone() if hasattr(v, "shape") else v
+        for k, v in inputs.items()
+    }
+    by_name = isinstance(example_inputs, Mapping)
+    arguments, keywords = ((), inputs) if by_name else (tuple(inputs.values()), {})
+    shapes = json.loads(options).get("shape")
+    flexible = (
+        _flexible_axes(inputs, shapes).dynamic_shapes(module, arguments, keywords)
+        if shapes
+        else None
+    )
+    modes = {part: part.training for part in module.modules()}
+    try:
+        program = torch.onnx.export(
+            module.eval(),
+            arguments,
+            kwargs=keywords,
+            input_names=None
+            if by_name or not all(map(torch.is_tensor, arguments))
+            else list(inputs),
+            dynamic_shapes=flexible,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    _name_values(program)
+    program.optimize()
+    with tempfile.TemporaryDirectory(prefix="snugfit-") as folder:
+        path = pathlib.Path(folder, f"{type(module).__name__}.onnx")
+        program.save(path, external_data=True)
+        yield path

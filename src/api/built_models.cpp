@@ -1,0 +1,102 @@
+#include "api/built_models.h"
+
+#include <algorithm>
+
+#include "architectures/architecture.h"
+#include "base/error.h"
+#include "model/graph_model.h"
+
+namespace snugfit {
+namespace {
+
+std::optional<BuiltModel> build(const Source& source, const Options& options) {
+  if (source.model->has_graph() || !options.mlp.empty()) return std::nullopt;
+  return in_context(source.model->path.native(),
+                    [&] { return build_architecture(*source.model, options.shape); });
+}
+
+Source source_of(ModelPart part, const Model& checkpoint, const Options& options) {
+  Source source{std::make_shared<GraphModel>(std::move(part.graph)), part.stem};
+  source.model->format = checkpoint.format;
+  source.model->path = checkpoint.path;
+  source.model->warnings = checkpoint.warnings;
+  // A later part reads the same files, which count once toward the size before.
+  if (!part.own_shapes) {
+    source.model->files = checkpoint.files;
+    return source;
+  }
+  Options own = options;
+  own.shape = *part.own_shapes;
+  own.inputs.clear();
+  own.carry.clear();
+  source.own_options = std::make_shared<Options>(std::move(own));
+  return source;
+}
+
+/// As --shape would give them, for the inputs whose sizes are all numbers, lists or ranges.
+std::vector<std::string> input_shapes(const Sources& sources) {
+  const auto is_sizes = [](const std::string& text) {
+    return text.find_first_not_of("0123456789|.") == std::string::npos && !text.ends_with('.');
+  };
+  std::vector<std::string> shapes;
+  for (const Source& source : sources.models)
+    for (const Port& port : source.model->inputs)
+      if (!port.shape.empty() && std::ranges::all_of(port.shape, is_sizes))
+        shapes.push_back(fmt::format("{}={}", port.name, fmt::join(port.shape, "x")));
+  return shapes;
+}
+
+bool has_ports_of(const Model& model, const Graph& graph) {
+  return std::ranges::is_permutation(model.inputs, graph.main.inputs, {}, &Port::name) &&
+         std::ranges::is_permutation(model.outputs, graph.main.outputs, {}, &Port::name);
+}
+
+}  // namespace
+
+Sources built_whole(Sources sources, const Options& options) {
+  for (Source& source : sources.models)
+    if (std::optional<BuiltModel> built = build(source, options))
+      source = source_of(std::move(built->whole), *source.model, options);
+  return sources;
+}
+
+Sources built_in_parts(Sources sources, const Options& options) {
+  for (const Source& source : std::exchange(sources.models, {})) {
+    std::optional<BuiltModel> built = build(source, options);
+    if (!built) {
+      sources.models.push_back(source);
+      continue;
+    }
+    for (ModelPart& part : built->parts)
+      sources.models.push_back(source_of(std::move(part), *source.model, options));
+    sources.warnings.insert(sources.warnings.end(), built->warnings.begin(), built->warnings.end());
+    // What lies beside the checkpoint describes it. It is not copied, and must not be replaced.
+    std::vector<fs::path>& read =
+        sources.models[sources.models.size() - built->parts.size()].model->files;
+    read.insert(read.end(), sources.side_files.begin(), sources.side_files.end());
+    sources.side_files.clear();
+    if (!built->side_files) continue;
+    for (auto& [name, text] : in_context(source.model->path.native(), built->side_files))
+      sources.made_files[name] = std::move(text);
+  }
+  return sources;
+}
+
+Sources built_like(Sources sources, const Sources& exported, const Options& options) {
+  Options sized = options;
+  if (options.shape.empty()) sized.shape = input_shapes(exported);
+  if (exported.models.size() > 1) return built_in_parts(std::move(sources), sized);
+  for (Source& source : sources.models) {
+    std::optional<BuiltModel> built = build(source, sized);
+    if (!built) continue;
+    const auto part = std::ranges::find_if(built->parts, [&](const ModelPart& each) {
+      return has_ports_of(*exported.models[0].model, each.graph);
+    });
+    ModelPart chosen = part != built->parts.end() ? std::move(*part) : std::move(built->whole);
+    chosen.own_shapes.reset();  // the options are about this one
+    source = source_of(std::move(chosen), *source.model, options);
+  }
+  return sources;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,328 @@
+#include "architectures/fastconformer/config.h"
+
+#include <bit>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "base/json.h"
+#include "base/mapped_file.h"
+#include "base/text.h"
+
+namespace snugfit::fastconformer {
+namespace {
+
+using Problems = std::vector<std::string>;
+
+/// A part of a config, of which every key must be read, required to be usual, or known harmless.
+class Section {
+ public:
+  Section(const Json& parent, const std::string& name, Problems& problems)
+      : json_(name.empty() ? parent : parent.value(name, Json::object())),
+        prefix_(name.empty() ? "" : name + "."),
+        problems_(problems) {}
+
+  bool is_null(const std::string& key) const { return json_.contains(key) && json_[key].is_null(); }
+
+  template <typename T>
+  void read(const std::string& key, T& value) {
+    seen_.insert(key);
+    if (!json_.contains(key) || is_null(key)) return;
+    const Json& given = json_[key];
+    const bool suits = std::is_same_v<T, bool> ? given.is_boolean()
+                       : std::is_integral_v<T> ? given.is_number_integer()
+                                               : given.is_number();
+    if (suits)
+      value = given.get<T>();
+    else
+      refuse(key, std::is_same_v<T, bool> ? "true or false" : "a number");
+  }
+
+  /// If it is given at all.
+  void require(const std::string& key, const std::vector<Json>& supported) {
+    seen_.insert(key);
+    if (!json_.contains(key) || std::ranges::count(supported, json_[key]) > 0) return;
+    refuse(key, json_text(supported.front()));
+  }
+
+  /// The keys, with spaces between, are about training or bookkeeping. Any key left is refused.
+  void ignore_only(std::string_view keys) {
+    for (const std::string_view key : split(keys, ' ')) seen_.emplace(key);
+    for (const auto& [key, value] : json_.items())
+      if (!seen_.contains(key))
+        problems_.push_back(fmt::format("{}{} is unknown to this release", prefix_, key));
+  }
+
+ private:
+  void refuse(const std::string& key, std::string_view supported) {
+    problems_.push_back(fmt::format("{}{} is {}, but only {} is supported", prefix_, key,
+                                    json_text(json_[key]), supported));
+  }
+
+  Json json_;
+  std::string prefix_;
+  Problems& problems_;
+  std::set<std::string> seen_;
+};
+
+EncoderConfig transformers_encoder(Section section, EncoderConfig config) {
+  section.read("num_hidden_layers", config.layers);
+  section.read("hidden_size", config.width);
+  section.read("num_attention_heads", config.heads);
+  section.read("intermediate_size", config.feed_forward_width);
+  section.read("num_mel_bins", config.mels);
+  section.read("conv_kernel_size", config.kernel_size);
+  section.read("subsampling_factor", config.subsampling_factor);
+  section.read("subsampling_conv_channels", config.subsampling_channels);
+  section.read("scale_input", config.scales_input);
+  section.read("attention_bias", config.linear_biases);
+  section.read("convolution_bias", config.convolution_biases);
+  section.require("model_type", {"parakeet_encoder"});
+  section.require("hidden_act", {"silu", "swish"});
+  section.require("subsampler_hidden_act", {"relu"});
+  section.require("subsampling_conv_kernel_size", {3});
+  section.require("subsampling_conv_stride", {2});
+  section.require("num_key_value_heads", {config.heads, nullptr});
+  section.require("head_dim", {config.width / std::max<int64_t>(config.heads, 1), nullptr});
+  section.ignore_only(
+      "_name_or_path activation_dropout architectures attention_dropout chunk_size_feed_forward "
+      "dropout "
+      "dropout_positions dtype id2label initializer_range is_encoder_decoder label2id layerdrop "
+      "max_position_embeddings output_attentions output_hidden_states problem_type return_dict "
+      "torch_dtype "
+      "transformers_version");
+  return config;
+}
+
+EncoderConfig nemo_encoder(Section section, EncoderConfig config) {
+  double expansion = 4;
+  section.read("n_layers", config.layers);
+  section.read("d_model", config.width);
+  section.read("n_heads", config.heads);
+  section.read("ff_expansion_factor", expansion);
+  section.read("feat_in", config.mels);
+  section.read("conv_kernel_size", config.kernel_size);
+  section.read("subsampling_factor", config.subsampling_factor);
+  section.read("subsampling_conv_channels", config.subsampling_channels);
+  section.read("xscaling", config.scales_input);
+  section.read("use_bias", config.linear_biases);
+  config.convolution_biases = config.linear_biases;
+  config.feed_forward_width = std::llround(expansion * static_cast<double>(config.width));
+  if (config.subsampling_channels == -1) config.subsampling_channels = config.width;
+  const int64_t reach = (config.kernel_size - 1) / 2;
+  const Json everything = Json::array({-1, -1});
+  section.require("feat_out", {-1, config.width, nullptr});
+  section.require("subsampling", {"dw_striding"});
+  section.require("causal_downsampling", {false});
+  section.require("self_attention_model", {"rel_pos"});
+  section.require("att_context_size", {everything, Json::array({everything}), nullptr});
+  section.require("att_context_style", {"regular"});
+  section.require("untie_biases", {true});
+  section.require("conv_norm_type", {"batch_norm"});
+  section.require("conv_context_size", {nullptr, Json::array({reach, reach})});
+  section.require("reduction", {nullptr});
+  section.require("reduction_factor", {1, nullptr});
+  section.require("global_tokens", {0});
+  section.ignore_only(
+      "_target_ att_context_probs dropout dropout_att dropout_emb dropout_pre_encoder "
+      "global_attn_separate "
+      "global_tokens_spacing pos_emb_max_len reduction_position stochastic_depth_drop_prob "
+      "stochastic_depth_mode "
+      "stochastic_depth_start_layer subsampling_conv_chunking_factor sync_max_audio_length "
+      "use_pytorch_sdpa "
+      "use_pytorch_sdpa_backends");
+  return config;
+}
+
+MelConfig transformers_mel(Section section, int64_t mels) {
+  MelConfig mel;
+  section.read("sampling_rate", mel.sample_rate);
+  section.read("n_fft", mel.fft_size);
+  section.read("win_length", mel.window_size);
+  section.read("hop_length", mel.hop);
+  if (section.is_null("preemphasis")) mel.preemphasis = 0;
+  section.read("preemphasis", mel.preemphasis);
+  section.require("feature_size", {mels});
+  section.require("feature_extractor_type", {"ParakeetFeatureExtractor"});
+  section.require("padding_side", {"right"});
+  section.ignore_only("padding_value processor_class return_attention_mask");
+  return mel;
+}
+
+MelConfig nemo_mel(Section section, int64_t mels) {
+  MelConfig mel;
+  double window_seconds = 0.02;
+  double hop_seconds = 0.01;
+  section.read("sample_rate", mel.sample_rate);
+  section.read("window_size", window_seconds);
+  section.read("window_stride", hop_seconds);
+  mel.window_size = std::llround(window_seconds * static_cast<double>(mel.sample_rate));
+  mel.hop = std::llround(hop_seconds * static_cast<double>(mel.sample_rate));
+  mel.fft_size = static_cast<int64_t>(
+      std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(mel.window_size, 1, INT32_MAX))));
+  section.read("n_fft", mel.fft_size);
+  if (section.is_null("preemph")) mel.preemphasis = 0;
+  section.read("preemph", mel.preemphasis);
+  section.require("features", {mels});
+  section.require("normalize", {"per_feature"});
+  section.require("window", {"hann"});
+  section.require("log", {true});
+  section.require("log_zero_guard_type", {"add"});
+  section.require("log_zero_guard_value", {0x1p-24});
+  section.require("frame_splicing", {1});
+  section.require("lowfreq", {0});
+  section.require("highfreq", {nullptr, mel.sample_rate / 2});
+  section.require("mag_power", {2});
+  section.require("mel_norm", {"slaney"});
+  section.require("exact_pad", {false});
+  section.require("stft_conv", {false});
+  section.require("stft_exact_pad", {false});
+  section.require("n_window_size", {nullptr});
+  section.require("n_window_stride", {nullptr});
+  section.ignore_only(
+      "_target_ dither nb_augmentation_prob nb_max_freq pad_to pad_value rng use_torchaudio");
+  return mel;
+}
+
+std::vector<std::string> tokenizer_vocabulary(const fs::path& path, int64_t count) {
+  const MappedFile file(path);
+  return in_context(path.native(), [&] {
+    const SortedJson tokenizer = parse_sorted_json(text_of(file.span()));
+    return reading_json("it", [&] {
+      std::map<int64_t, std::string> by_id;
+      const SortedJson& listed = tokenizer.at("model").at("vocab");
+      for (const auto& [token, value] : listed.items()) {
+        if (listed.is_array())  // pairs of a token and its score
+          by_id.emplace(by_id.size(), value.at(0).get<std::string>());
+        else
+          by_id.emplace(value.get<int64_t>(), token);
+      }
+      for (const SortedJson& added : tokenizer.value("added_tokens", SortedJson::array()))
+        by_id.emplace(added.at("id").get<int64_t>(), added.at("content").get<std::string>());
+      std::vector<std::string> tokens;
+      while (std::ssize(tokens) < count) {
+        if (!by_id.contains(std::ssize(tokens)))
+          fail("has no token {}, of the model's {}", tokens.size(), count);
+        tokens.push_back(by_id[std::ssize(tokens)]);
+      }
+      return tokens;
+    });
+  });
+}
+
+std::vector<std::string> nemo_vocabulary(const Json& config, int64_t count) {
+  for (const char* place : {"/aux_ctc/decoder/vocabulary", "/decoder/vocabulary", "/labels"}) {
+    const Json::json_pointer pointer(place);
+    if (!config.contains(pointer) || !config[pointer].is_array() ||
+        std::ssize(config[pointer]) != count)
+      continue;
+    std::vector<std::string> tokens;
+    for (const Json& token : config[pointer])
+      tokens.push_back(token.is_string() ? token.get<std::string>() : json_text(token));
+    return tokens;
+  }
+  fail("its config lists no vocabulary of {} tokens", count);
+}
+
+void check_sizes(const Config& config, Problems& problems) {
+  constexpr int64_t kLargest = 1 << 20;
+  constexpr int64_t kLongestTransform = 1 << 13;
+  const EncoderConfig& encoder = config.encoder;
+  const MelConfig& mel = config.mel;
+  for (const int64_t size :
+       {encoder.layers, encoder.width, encoder.heads, encoder.feed_forward_width, encoder.mels,
+        encoder.kernel_size, encoder.subsampling_factor, encoder.subsampling_channels,
+        mel.sample_rate, mel.window_size, mel.hop}) {
+    if (size >= 1 && size <= kLargest) continue;
+    problems.push_back(fmt::format("a size is missing or out of range: {}", size));
+    return;
+  }
+  if (encoder.width % encoder.heads != 0 || encoder.width % 2 != 0)
+    problems.emplace_back("the width must be even and a multiple of the heads");
+  if (encoder.kernel_size % 2 == 0) problems.emplace_back("conv_kernel_size must be odd");
+  if (encoder.subsampling_factor < 2 ||
+      !std::has_single_bit(static_cast<uint64_t>(encoder.subsampling_factor)))
+    problems.emplace_back("subsampling_factor must be a power of two");
+  if (mel.fft_size < mel.window_size || mel.fft_size % 2 != 0 || mel.fft_size > kLongestTransform ||
+      mel.window_size < 2)
+    problems.push_back(
+        fmt::format("n_fft must be even, and from the window's size to {}", kLongestTransform));
+}
+
+Config cohere_config(const Json& json, Problems& problems) {
+  const EncoderConfig usual{.layers = 48,
+                            .width = 1280,
+                            .heads = 8,
+                            .feed_forward_width = 5120,
+                            .mels = 128,
+                            .scales_input = false};
+  Config config{Family::CohereTranscribe,
+                transformers_encoder({json, "encoder_config", problems}, usual)};
+  if (!json.contains("encoder")) return config;
+  const EncoderConfig other = nemo_encoder({json, "encoder", problems}, usual);
+  if (json.contains("encoder_config") && other != config.encoder)
+    problems.emplace_back("encoder and encoder_config disagree");
+  config.encoder = other;
+  return config;
+}
+
+Config parakeet_config(const Json& json, const fs::path& folder, Problems& problems) {
+  const EncoderConfig usual{
+      .layers = 24, .width = 1024, .heads = 8, .feed_forward_width = 4096, .mels = 80};
+  Config config{Family::ParakeetCtc,
+                transformers_encoder({json, "encoder_config", problems}, usual)};
+  if (fs::exists(folder / "preprocessor_config.json"))
+    config.mel = transformers_mel(
+        {read_json_file(folder / "preprocessor_config.json"), "", problems}, config.encoder.mels);
+  else if (fs::exists(folder / "processor_config.json"))
+    config.mel = transformers_mel(
+        {read_json_file(folder / "processor_config.json"), "feature_extractor", problems},
+        config.encoder.mels);
+  if (json.contains("pad_token_id") && !json["pad_token_id"].is_null())
+    config.blank_id = json["pad_token_id"].get<int64_t>();
+  if (fs::exists(folder / "tokenizer.json"))
+    config.vocabulary = [folder](int64_t count) {
+      return tokenizer_vocabulary(folder / "tokenizer.json", count);
+    };
+  return config;
+}
+
+Config nemo_config(const Json& json, Problems& problems) {
+  // NeMo's own defaults, which are those of the older Conformer.
+  const EncoderConfig usual{
+      .heads = 4, .kernel_size = 31, .subsampling_factor = 4, .subsampling_channels = -1};
+  Config config{Family::ParakeetCtc, nemo_encoder({json, "encoder", problems}, usual)};
+  config.mel = nemo_mel({json, "preprocessor", problems}, config.encoder.mels);
+  config.vocabulary = [json](int64_t count) { return nemo_vocabulary(json, count); };
+  return config;
+}
+
+}  // namespace
+
+std::optional<Config> read_config(const Model& checkpoint) {
+  const fs::path folder =
+      fs::is_directory(checkpoint.path) ? checkpoint.path : checkpoint.path.parent_path();
+  const bool is_nemo = checkpoint.format == "nemo" && checkpoint.metadata.contains("config");
+  if (!is_nemo && (checkpoint.path.empty() || !fs::is_regular_file(folder / "config.json")))
+    return std::nullopt;
+  const Json json = is_nemo ? parse_json(checkpoint.metadata.at("config"))
+                            : read_json_file(folder / "config.json");
+  if (!json.is_object()) return std::nullopt;
+
+  Problems problems;
+  std::optional<Config> config = reading_json("its config", [&]() -> std::optional<Config> {
+    const std::string type = json.value("model_type", "");
+    if (type == "cohere_asr") return cohere_config(json, problems);
+    if (type == "parakeet_ctc") return parakeet_config(json, folder, problems);
+    if (type.starts_with("parakeet_"))
+      fail("is a {} model; of the Parakeets, only those with a CTC head can be built", type);
+    if (json.value(Json::json_pointer("/encoder/_target_"), "").ends_with(".ConformerEncoder"))
+      return nemo_config(json, problems);
+    return std::nullopt;
+  });
+  if (config) check_sizes(*config, problems);
+  if (!problems.empty()) fail("its config cannot be followed:\n  {}", fmt::join(problems, "\n  "));
+  return config;
+}
+
+}  // namespace snugfit::fastconformer

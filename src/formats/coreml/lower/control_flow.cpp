@@ -1,0 +1,89 @@
+#include "formats/coreml/lower/lowerer.h"
+#include "formats/coreml/lower/table.h"
+
+namespace snugfit::coreml {
+namespace {
+
+const Body& body_of(const Node& node, const std::string& attribute) {
+  const auto* body = node.find<Body>(attribute);
+  if (body == nullptr) fail("lacks its {}", attribute);
+  return *body;
+}
+
+std::vector<Var> lower_body(Lowerer& to, const Body& body) {
+  to.lower_nodes(body);
+  std::vector<Var> results;
+  for (const std::string& name : body.outputs) results.push_back(to.value(name));
+  return results;
+}
+
+/// The most that is known of a value that may be either.
+Var common_type(Var a, const Var& b) {
+  if (a.dtype != b.dtype || a.rank() != b.rank())
+    fail("a value that it carries changes its type or rank");
+  for (int axis = 0; axis < a.rank(); ++axis)
+    if (a.shape[axis] != b.shape[axis]) a.shape[axis] = kUnknownSize;
+  return a;
+}
+
+Var define_outputs(Lowerer& to, const Node& node, std::span<const Var> results) {
+  if (results.empty() || results.size() != node.outputs.size())
+    fail("its bodies do not give its outputs");
+  for (size_t i = 1; i < results.size(); ++i) to.define(node.outputs[i], results[i]);
+  return results[0];
+}
+
+}  // namespace
+
+Var lower_if(Lowerer& to) {
+  const Node& node = to.node();
+  const Var condition = to.reshape(to.in(0), {});
+  const auto branch = [&](const char* attribute) {
+    return [&, attribute](const std::vector<Var>& /*inputs*/) {
+      return lower_body(to, body_of(node, attribute));
+    };
+  };
+  return define_outputs(to, node, to.cond(condition, branch("then_branch"), branch("else_branch")));
+}
+
+Var lower_loop(Lowerer& to) {
+  const Node& node = to.node();
+  const Body& body = body_of(node, "body");
+  if (body.inputs.size() != node.inputs.size() || body.outputs.size() + 1 != body.inputs.size())
+    fail("scan outputs are not supported");
+  const bool has_condition = to.has(1);
+  std::optional<Var> most_trips;
+  // Exporters say "no limit" with the largest int64.
+  if (to.has(0) && to.graph.scalar(node.input(0)).value_or(0) < 0x1p31F)
+    most_trips = to.reshape(to.in(0), {});
+
+  std::vector<Var> carried{to.scalar(DType::Int32, 0),
+                           has_condition ? to.reshape(to.in(1), {}) : to.scalar(DType::Bool, 1)};
+  for (size_t i = 2; i < node.inputs.size(); ++i) carried.push_back(to.in(i));
+  std::vector<Var> types = carried;
+  for (size_t i = 2; i < types.size(); ++i)
+    if (const auto shape = to.graph.type_of(body.outputs[i - 1]).sizes())
+      types[i] = common_type(types[i], {{}, types[i].dtype, *shape});
+
+  const auto goes_on = [&](const std::vector<Var>& now) {
+    if (!most_trips) return std::vector{now[1]};
+    return std::vector{to.binary("logical_and", now[1], to.compare("less", now[0], *most_trips))};
+  };
+  const auto advance = [&](const std::vector<Var>& now) {
+    for (size_t i = 0; i < now.size(); ++i) {
+      const std::optional<Shape> declared = to.graph.type_of(body.inputs[i]).sizes();
+      to.define(body.inputs[i], i < 2 && declared ? to.reshape(now[i], *declared) : now[i]);
+    }
+    std::vector<Var> next = lower_body(to, body);
+    next[0] = has_condition ? to.reshape(next[0], {}) : now[1];
+    next.insert(next.begin(), to.binary("add", now[0], 1));
+    for (size_t i = 0; i < now.size(); ++i)
+      if (common_type(now[i], next[i]).shape != now[i].shape)
+        fail("a value that it carries changes its shape");
+    return next;
+  };
+  const std::vector<Var> last = to.while_loop(carried, types, goes_on, advance);
+  return define_outputs(to, node, std::span(last).subspan(2));
+}
+
+}  // namespace snugfit::coreml

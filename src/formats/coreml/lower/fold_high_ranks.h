@@ -1,0 +1,11 @@
+#pragma once
+
+#include "graph/graph.h"
+
+namespace snugfit::coreml {
+
+/// Puts each op that has a tensor of rank 6 or more between reshapes that merge the axes that it
+/// treats alike. An op whose sizes are not all fixed stays as it is.
+bool fold_high_ranks(Graph& graph);
+
+}  // namespace snugfit::coreml

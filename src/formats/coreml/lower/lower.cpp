@@ -1,0 +1,129 @@
+#include "formats/coreml/lower/lower.h"
+
+#include "formats/coreml/builder.h"
+#include "formats/coreml/lower/flexible_shapes.h"
+#include "formats/coreml/lower/fold_high_ranks.h"
+#include "formats/coreml/lower/lowerer.h"
+#include "formats/coreml/lower/table.h"
+#include "formats/coreml/package.h"
+#include "formats/coreml/versions.h"
+
+namespace snugfit::coreml {
+namespace {
+
+/// No bool crosses a package's interface.
+DType port_type(DType dtype) { return dtype == DType::Bool ? DType::Int32 : dtype; }
+
+pb::ArrayFeature& describe(pb::Feature& feature, const Var& var, const Shape& shape) {
+  constexpr int kFloat16 = 65552, kFloat32 = 65568, kInt32 = 131104;
+  feature.set_name(var.name);
+  pb::ArrayFeature& array = *feature.mutable_type()->mutable_array();
+  array.set_data_type(var.dtype == DType::Float16   ? kFloat16
+                      : var.dtype == DType::Float32 ? kFloat32
+                                                    : kInt32);
+  array.mutable_shape()->Assign(shape.begin(), shape.end());
+  return array;
+}
+
+void add_input(Lowerer& to, const std::string& name, const std::string& port,
+               const InputShapes& shapes, pb::Description& description) {
+  const ValueType type = to.graph.type_of(name);
+  if (!type.dtype) fail("is no tensor");
+  const DType dtype = program_type(*type.dtype);
+  const Shape shape = *type.sizes();
+  if (shape.size() > kHighestRank)
+    fail("has rank {}, and Core ML stops at {}", shape.size(), kHighestRank);
+  // An input has at least one axis.
+  const Var input{port, port_type(dtype), shape.empty() ? Shape{1} : shape};
+  pb::ArrayFeature& array =
+      describe(*description.add_inputs(), input, shape.empty() ? input.shape : shapes.usual);
+  for (const Shape& listed : shapes.enumerated)
+    array.mutable_enumerated()->add_shapes()->mutable_sizes()->Assign(listed.begin(), listed.end());
+  for (size_t axis = 0; axis < shapes.lowest.size(); ++axis) {
+    pb::ArrayFeature::Range& range = *array.mutable_ranged()->add_ranges();
+    range.set_lower(shapes.lowest[axis]);
+    range.set_upper(shapes.highest[axis]);
+  }
+  to.add_input(input);
+  to.define(name, to.reshape(input, shape));
+}
+
+void add_output(Lowerer& to, const std::string& name, const std::string& port,
+                pb::Description& description) {
+  if (const auto dims = to.graph.type_of(name).dims; dims && dims->size() > kHighestRank)
+    fail("has rank {}, and Core ML stops at {}", dims->size(), kHighestRank);
+  const Var value = to.value(name);
+  const Var output = to.cast(value, port_type(value.dtype));
+  to.add_output(output, port);
+  describe(*description.add_outputs(), {port, output.dtype},
+           unknown_sizes(output.shape) == 0 ? output.shape : Shape{});
+}
+
+std::vector<std::string> port_names(Lowerer& to, const std::vector<std::string>& names,
+                                    Package& package) {
+  std::vector<std::string> ports;
+  for (const std::string& name : names)
+    if (ports.emplace_back(to.fresh(name)) != name)
+      package.warnings.push_back(fmt::format(
+          "\"{}\" is named {} in the package, as Core ML requires", name, ports.back()));
+  return ports;
+}
+
+/// Rules and reports know a constant by the graph's name, which MIL may not be able to spell. One
+/// that the program holds in several forms, as for an LSTM's two directions, is numbered.
+void restore_names(const std::map<std::string, std::string>& origins, Package& package) {
+  for (Constant& constant : package.constants) {
+    const auto found = origins.find(constant.name);
+    if (found == origins.end()) continue;
+    const std::string& original = found->second;
+    const std::string suffix = constant.name.substr(Names().fresh(original).size());
+    constant.name = suffix.empty() ? original : fmt::format("{}#{}", original, suffix.substr(1));
+  }
+}
+
+int version_for(const Options& options) {
+  const int version = options.target.empty() ? kIos17 : parse_target(options.target);
+  if (version < kIos17)
+    fail("--target {}: programs are written for ios17 or later", options.target);
+  return version;
+}
+
+std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& /*tools*/) {
+  auto package = std::make_shared<Package>();
+  package->version = version_for(options);
+  const std::vector<InputShapes> shapes =
+      input_shapes(graph, options.shape, package->version, package->warnings);
+  fold_high_ranks(graph);
+
+  Lowerer to(graph, *package);
+  const Body& main = graph.main;
+  if (main.outputs.empty() || (main.inputs.empty() && package->version < kIos18))
+    fail("a package needs an output and, before iOS 18, an input");
+  const std::vector<std::string> inputs = port_names(to, main.inputs, *package);
+  const std::vector<std::string> outputs = port_names(to, main.outputs, *package);
+  pb::Description& description = *package->spec->mutable_description();
+  for (size_t i = 0; i < inputs.size(); ++i)
+    in_context(fmt::format("input \"{}\"", main.inputs[i]),
+               [&] { add_input(to, main.inputs[i], inputs[i], shapes[i], description); });
+  to.lower_nodes(main);
+  to.require_all_lowered();
+  for (size_t i = 0; i < outputs.size(); ++i)
+    in_context(fmt::format("output \"{}\"", main.outputs[i]),
+               [&] { add_output(to, main.outputs[i], outputs[i], description); });
+  to.finish();
+
+  describe_package(*package);
+  restore_names(to.origins(), *package);
+  return package;
+}
+
+bool supports(const Node& node) {
+  const bool has_statistics = node.is("LayerNormalization") && node.outputs.size() > 1;
+  return find_lowering(node) != nullptr && !has_statistics;
+}
+
+}  // namespace
+
+Lowering lowering() { return {lower, supports, DType::Float16}; }
+
+}  // namespace snugfit::coreml

@@ -1,0 +1,180 @@
+#include "formats/coreml/lower/lowerer.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "formats/coreml/lower/table.h"
+#include "formats/coreml/refusals.h"
+
+namespace snugfit::coreml {
+namespace {
+
+int rank_of(const ValueType& type) { return type.dims ? static_cast<int>(type.dims->size()) : 0; }
+
+}  // namespace
+
+DType program_type(DType dtype) {
+  switch (dtype) {
+    case DType::Bool:
+    case DType::Float16:
+    case DType::Float32: return dtype;
+    case DType::Float64: return DType::Float32;
+    case DType::Int8:
+    case DType::UInt8:
+    case DType::Int16:
+    case DType::UInt16:
+    case DType::Int32:
+    case DType::Int64: return DType::Int32;
+    default: fail("Core ML does not compute with {}", dtype);
+  }
+}
+
+void Lowerer::lower_nodes(const Body& body) {
+  const Node* const outer = node_;
+  for (const Node& node : body.nodes) {
+    try {
+      try {
+        lower_node(node);
+      } catch (const std::out_of_range&) {
+        fail("its inputs or attributes do not suit one another");
+      }
+    } catch (const Error& error) {
+      const bool is_echo =
+          find_lowering(node) != nullptr &&
+          std::ranges::any_of(node.inputs, [&](const auto& name) { return lost_.contains(name); });
+      if (!is_echo)
+        refusals_[fmt::format("{}: {}", node.op, error.what())].push_back(
+            node.name.empty() ? node.output() : node.name);
+      for (const std::string& name : node.outputs) {
+        const ValueType type = graph.type_of(name);
+        if (type.dims && (type.dtype == DType::Float32 || type.dtype == DType::Float16))
+          values_[name] = {"refused", *type.dtype, *type.sizes()};
+        else if (!name.empty())
+          lost_.insert(name);
+      }
+    }
+  }
+  node_ = outer;
+}
+
+void Lowerer::lower_node(const Node& node) {
+  const LoweringRow* row = find_lowering(node);
+  if (row == nullptr) fail("is not supported");
+  if (values_.contains(node.output())) return;  // an earlier node took it in
+  for (const auto& [key, attribute] : node.attributes)
+    if (std::ranges::count(split(row->attributes, ' '), key) == 0)
+      fail("its attribute \"{}\" is not supported", key);
+  if (define_if_empty(node)) return;
+  if (!takes_any_rank(node))
+    for (const auto* names : {&node.inputs, &node.outputs})
+      for (const std::string& name : *names)
+        if (const int rank = rank_of(graph.type_of(name)); rank > kHighestRank)
+          fail("has a tensor of rank {} that cannot be folded, and Core ML stops at rank {}", rank,
+               kHighestRank);
+  node_ = &node;
+  mil_op_ = row->mil_ops.substr(0, row->mil_ops.find(' '));
+  define(node.output(), row->lower(*this));
+  for (size_t i = 1; i < node.outputs.size(); ++i) {
+    const std::string& name = node.outputs[i];
+    if (!name.empty() && !values_.contains(name) &&
+        (index.is_output(name) || !index.users(name).empty()))
+      fail("its output number {} is not supported", i + 1);
+  }
+}
+
+/// A size of 0 means something else to several ops of MIL.
+bool Lowerer::define_if_empty(const Node& node) {
+  const auto is_empty = [&](const std::string& name) {
+    const ValueType type = graph.type_of(name);
+    const std::optional<Shape> shape = type.static_shape();
+    return type.dtype && shape && shape->size() <= kHighestRank && element_count(*shape) == 0;
+  };
+  if (!std::ranges::all_of(node.outputs, is_empty)) return false;
+  for (const std::string& name : node.outputs) {
+    const ValueType type = graph.type_of(name);
+    values_[name] = constant(zeros(program_type(*type.dtype), *type.static_shape()));
+  }
+  return true;
+}
+
+void Lowerer::require_all_lowered() const {
+  refuse_all("cannot become a Core ML program", refusals_);
+}
+
+Var Lowerer::value(const std::string& name) {
+  if (const auto found = values_.find(name); found != values_.end()) return found->second;
+  const Tensor* tensor = graph.constant(name);
+  if (tensor == nullptr) fail("reads \"{}\", which is no tensor that Core ML can hold", name);
+  return weight(name, "",
+                tensor->rank() > kHighestRank ? tensor->reshaped({tensor->count()}) : *tensor);
+}
+
+Var Lowerer::weight(const std::string& name, std::string_view form, const Tensor& values) {
+  const std::pair key(name, std::string(form));
+  if (const auto found = weights_.find(key); found != weights_.end()) return found->second;
+  const Var var = in_context(fmt::format("constant \"{}\"", name), [&] {
+    const Tensor stored = snugfit::cast(values, program_type(values.dtype()));
+    // Integers are narrowed now, so that one that does not fit is refused before any writing.
+    return constant(name, is_float(stored.dtype())
+                              ? stored
+                              : Tensor(stored.dtype(), stored.shape(), stored.bytes()));
+  });
+  origins_[var.name] = name;
+  return weights_[key] = var;
+}
+
+void Lowerer::define(const std::string& name, Var var) {
+  if (name.empty()) return;
+  const ValueType type = graph.type_of(name);
+  if (type.dtype && program_type(*type.dtype) != var.dtype)
+    var = cast(var, program_type(*type.dtype));
+  if (const std::optional<Shape> shape = type.sizes(); shape && shape->size() <= kHighestRank) {
+    if (!may_be_equal(*shape, var.shape))
+      fail("should give the shape {}, but would give {}", shape_text(*shape),
+           shape_text(var.shape));
+    refine(var, *shape);
+  }
+  suggest_name(var, name);
+  values_[name] = std::move(var);
+}
+
+Var Lowerer::in(size_t input) {
+  if (!has(input)) fail("lacks its input number {}", input + 1);
+  return value(node_->input(input));
+}
+
+const Tensor& Lowerer::require_fixed(size_t input, std::string_view what) const {
+  const Tensor* tensor = fixed(input);
+  if (tensor == nullptr) fail("Core ML needs its {} to be constant", what);
+  return *tensor;
+}
+
+std::optional<Shape> Lowerer::integers(const std::string& attribute, size_t input) const {
+  if (has(input)) return to_integers(require_fixed(input, attribute));
+  const auto* values = node_->find<Shape>(attribute);
+  return values != nullptr ? std::optional(*values) : std::nullopt;
+}
+
+Shape Lowerer::per_axis(const std::string& attribute, size_t count, int64_t otherwise) const {
+  Shape values = node_->get(attribute, Shape(count, otherwise));
+  if (values.size() != count) fail("has {} {}, not {}", values.size(), attribute, count);
+  return values;
+}
+
+Var Lowerer::real(const std::string& attribute, float otherwise) {
+  return scalar(in(0).dtype, node_->get(attribute, otherwise));
+}
+
+Shape Lowerer::result_shape(size_t output) const {
+  std::optional<Shape> shape = graph.type_of(node_->output(output)).sizes();
+  if (!shape) fail("the rank of its result is not known; fix the inputs' sizes with --shape");
+  return *shape;
+}
+
+void Lowerer::refuse_wrapping() const {
+  const std::optional<DType> dtype = graph.type_of(node_->output()).dtype;
+  if (dtype && is_integer(*dtype) && bits_of(*dtype) < 32)
+    fail("its {} result may wrap around, and Core ML computes in int32", *dtype);
+}
+
+}  // namespace snugfit::coreml

@@ -1,0 +1,112 @@
+#include <algorithm>
+
+#include "base/strided.h"
+#include "formats/coreml/lower/lowerer.h"
+#include "formats/coreml/lower/table.h"
+
+namespace snugfit::coreml {
+namespace {
+
+/// A weight of [inputs, outputs] as `linear` takes it. Exporters store a tied embedding a second
+/// time in that order, and then the look-up table serves both.
+Var transposed_weight(Lowerer& to, const std::string& name) {
+  const Tensor weight = permuted(*to.graph.constant(name), {1, 0});
+  for (const auto& [other, table] : to.graph.constants) {
+    const auto looks_up = [&](const Node* user) { return user->is("Gather"); };
+    if (table.shape() == weight.shape() && std::ranges::any_of(to.index.users(other), looks_up) &&
+        find_equal_tensors({table, weight})[1] == 0)
+      return to.value(other);
+  }
+  return to.weight(name, "transposed", weight);
+}
+
+/// The second input as [outputs, inputs], if it is a constant matrix.
+std::optional<Var> linear_weight(Lowerer& to, bool is_transposed) {
+  if (const Tensor* weight = to.fixed(1)) {
+    if (weight->rank() != 2 || !is_float(weight->dtype())) return std::nullopt;
+    return is_transposed ? to.in(1) : transposed_weight(to, to.node().input(1));
+  }
+  std::optional<Var> source = to.untransposed(to.in(1));
+  const bool suits = !is_transposed && source && source->rank() == 2 && is_float(source->dtype) &&
+                     to.known(*source) != nullptr;
+  return suits ? source : std::nullopt;
+}
+
+/// A constant that adds one value to each output, and leaves the shape of the sum as it is.
+std::optional<Var> linear_bias(Lowerer& to, const std::string& name, const Var& weight, int rank) {
+  const Tensor* bias = to.graph.constant(name);
+  const int64_t outputs = weight.shape[0];
+  if (bias == nullptr || bias->count() != outputs || bias->rank() < 1 || bias->rank() > rank ||
+      bias->shape().back() != outputs)
+    return std::nullopt;
+  return bias->rank() == 1 ? to.value(name) : to.weight(name, "vector", bias->reshaped({outputs}));
+}
+
+Var matmul(Lowerer& to, Var x, Var y, bool transpose_x, bool transpose_y) {
+  if (x.shape.empty() || y.shape.empty() || x.dtype != y.dtype) fail("its inputs do not multiply");
+  const auto take_in = [&](Var& operand, bool& transposed) {
+    if (const std::optional<Var> source = to.untransposed(operand)) {
+      operand = *source;
+      transposed = !transposed;
+    }
+  };
+  take_in(x, transpose_x);
+  take_in(y, transpose_y);
+  const auto batch = [](const Var& var) {
+    return Shape(var.shape.begin(), var.shape.end() - std::min(2, var.rank()));
+  };
+  Shape shape = broadcast(batch(x), batch(y));
+  if (x.rank() > 1) shape.push_back(x.shape[x.rank() - (transpose_x ? 1 : 2)]);
+  if (y.rank() > 1) shape.push_back(y.shape[y.rank() - (transpose_y ? 2 : 1)]);
+  return to.op("matmul",
+               {{"x", x},
+                {"y", y},
+                {"transpose_x", bool_scalar(transpose_x)},
+                {"transpose_y", bool_scalar(transpose_y)}},
+               x.dtype, shape);
+}
+
+}  // namespace
+
+Var lower_mat_mul(Lowerer& to) {
+  to.refuse_wrapping();
+  const Var x = to.in(0);
+  const std::optional<Var> weight = linear_weight(to, false);
+  if (!weight) return matmul(to, x, to.in(1), false, false);
+
+  const std::string& product = to.node().output();
+  if (to.index.has_one_use(product) && to.index.users(product)[0]->is("Add")) {
+    const Node& add = *to.index.users(product)[0];
+    if (const auto bias =
+            linear_bias(to, add.input(add.input(0) == product ? 1 : 0), *weight, x.rank())) {
+      Var sum = to.linear(x, *weight, bias);
+      to.define(add.output(), sum);
+      return sum;
+    }
+  }
+  return to.linear(x, *weight, std::nullopt);
+}
+
+Var lower_gemm(Lowerer& to) {
+  const Node& node = to.node();
+  const float alpha = node.get("alpha", 1.0F);
+  const float beta = node.get("beta", 1.0F);
+  const bool transpose_a = node.integer("transA", 0) != 0;
+  const bool transpose_b = node.integer("transB", 0) != 0;
+  const Var a = to.in(0);
+  if (a.rank() != 2) fail("its first input is no matrix");
+  Var product;
+  if (const std::optional<Var> weight = linear_weight(to, transpose_b)) {
+    const std::optional<Var> bias =
+        alpha == 1 && beta == 1 ? linear_bias(to, node.input(2), *weight, 2) : std::nullopt;
+    product = to.linear(transpose_a ? to.transpose(a, {1, 0}) : a, *weight, bias);
+    if (bias) return product;
+  } else {
+    product = matmul(to, a, to.in(1), transpose_a, transpose_b);
+  }
+  if (alpha != 1) product = to.binary("mul", product, alpha);
+  if (!to.has(2) || beta == 0) return product;
+  return to.binary("add", product, beta == 1 ? to.in(2) : to.binary("mul", to.in(2), beta));
+}
+
+}  // namespace snugfit::coreml

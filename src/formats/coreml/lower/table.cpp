@@ -1,0 +1,172 @@
+#include "formats/coreml/lower/table.h"
+
+#include <algorithm>
+#include <array>
+
+namespace snugfit::coreml {
+namespace {
+
+constexpr std::string_view kReduce = "axes keepdims noop_with_empty_axes";
+constexpr std::string_view kConstantAxes = "Constant axes";
+constexpr std::string_view kArgExtreme = "axis keepdims select_last_index";
+constexpr std::string_view kRecurrent = "activations direction hidden_size layout";
+constexpr std::string_view kRecurrentLimits =
+    "Constant weights, default activations, whole sequences";
+
+constexpr auto kRows = std::to_array<LoweringRow>({
+    {"Abs", lower_unary, "abs"},
+    {"Acos", lower_unary, "acos"},
+    {"Add", lower_arithmetic, "add"},
+    {"And", lower_arithmetic, "logical_and"},
+    {"ArgMax", lower_arg_extreme, "reduce_argmax", kArgExtreme},
+    {"ArgMin", lower_arg_extreme, "reduce_argmin", kArgExtreme},
+    {"Asin", lower_unary, "asin"},
+    {"Atan", lower_unary, "atan"},
+    {"Atanh", lower_unary, "atanh"},
+    {"AveragePool", lower_pool, "avg_pool",
+     "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", "No dilation"},
+    {"BatchNormalization", lower_batch_norm, "batch_norm", "epsilon momentum training_mode",
+     "Inference only"},
+    {"Cast", lower_cast, "cast", "round_mode saturate to"},
+    {"CastLike", lower_cast, "cast", "round_mode saturate"},
+    {"Ceil", lower_unary, "ceil"},
+    {"Clip", lower_clip, "clip", "max min"},
+    {"Concat", lower_concat, "concat", "axis"},
+    {"ConstantOfShape", lower_constant_of_shape, "fill", "value"},
+    {"Conv", lower_conv, "conv", "auto_pad dilations group kernel_shape pads strides"},
+    {"ConvTranspose", lower_conv_transpose, "conv_transpose",
+     "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
+    {"Cos", lower_unary, "cos"},
+    {"Cosh", lower_unary, "cosh"},
+    {"CumSum", lower_cum_sum, "cumsum", "exclusive reverse", "Constant axis"},
+    {"DepthToSpace", lower_depth_to_space, "transpose", "blocksize mode", "Fixed sizes"},
+    {"DequantizeLinear", lower_dequantize, "sub mul", "axis", "No blocks"},
+    {"Div", lower_div, "real_div floor_div"},
+    {"Elu", lower_elu, "elu", "alpha"},
+    {"Equal", lower_comparison, "equal"},
+    {"Erf", lower_unary, "erf"},
+    {"Exp", lower_unary, "exp"},
+    {"Expand", lower_expand, "tile"},
+    {"Flatten", lower_flatten, "reshape flatten2d", "axis"},
+    {"Floor", lower_unary, "floor"},
+    {"GRU", lower_recurrent, "gru while_loop",
+     "activations direction hidden_size layout linear_before_reset", kRecurrentLimits},
+    {"Gather", lower_gather, "gather slice_by_index", "axis"},
+    {"GatherElements", lower_gather_elements, "gather_along_axis", "axis"},
+    {"GatherND", lower_gather_nd, "gather_nd", "batch_dims"},
+    {"Gelu", lower_gelu, "gelu", "approximate"},
+    {"Gemm", lower_gemm, "linear matmul", "alpha beta transA transB"},
+    {"GlobalAveragePool", lower_global_pool, "reduce_mean"},
+    {"GlobalMaxPool", lower_global_pool, "reduce_max"},
+    {"Greater", lower_comparison, "greater"},
+    {"GreaterOrEqual", lower_comparison, "greater_equal"},
+    {"GroupNormalization", lower_group_norm, "layer_norm", "epsilon num_groups stash_type"},
+    {"HardSigmoid", lower_hard_sigmoid, "sigmoid_hard", "alpha beta"},
+    {"Identity", lower_identity, "identity"},
+    {"If", lower_if, "cond", "else_branch then_branch", "Branches of equal rank"},
+    {"InstanceNormalization", lower_instance_norm, "instance_norm", "epsilon"},
+    {"IsInf", lower_is_inf, "equal", "detect_negative detect_positive"},
+    {"IsNaN", lower_is_nan, "not_equal"},
+    {"LSTM", lower_recurrent, "lstm", "activations direction hidden_size input_forget layout",
+     "Constant weights, default activations, whole sequences, no peepholes"},
+    {"LayerNormalization", lower_layer_norm, "layer_norm", "axis epsilon stash_type"},
+    {"LeakyRelu", lower_leaky_relu, "leaky_relu", "alpha"},
+    {"Less", lower_comparison, "less"},
+    {"LessOrEqual", lower_comparison, "less_equal"},
+    {"Log", lower_with_epsilon, "log"},
+    {"LogSoftmax", lower_log_softmax, "reduce_log_sum_exp sub", "axis"},
+    {"Loop", lower_loop, "while_loop", "body", "No scan outputs"},
+    {"LpNormalization", lower_lp_norm, "reduce_l2_norm real_div", "axis p"},
+    {"MatMul", lower_mat_mul, "linear matmul"},
+    {"Max", lower_extreme, "maximum"},
+    {"MaxPool", lower_pool, "max_pool",
+     "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+     "No dilation, no indices"},
+    {"Mean", lower_mean, "add real_div"},
+    {"Min", lower_extreme, "minimum"},
+    {"Mod", lower_mod, "mod floor_div", "fmod"},
+    {"Mul", lower_arithmetic, "mul"},
+    {"Neg", lower_neg, "mul"},
+    {"NonZero", lower_non_zero, "non_zero"},
+    {"Not", lower_unary, "logical_not"},
+    {"OneHot", lower_one_hot, "equal select", "axis"},
+    {"Or", lower_arithmetic, "logical_or"},
+    {"PRelu", lower_prelu, "prelu select"},
+    {"Pad", lower_pad, "pad gather", "mode pads value", "Constant pads"},
+    {"Pow", lower_pow, "pow exp2"},
+    {"QuantizeLinear", lower_quantize, "round clip", "axis saturate", "To 8 or 16 bits, no blocks"},
+    {"RMSNormalization", lower_rms_norm, "reduce_mean rsqrt", "axis epsilon stash_type",
+     "Computed in fp32"},
+    {"RNN", lower_recurrent, "while_loop", kRecurrent, kRecurrentLimits},
+    {"RandomNormal", lower_random, "random_normal", "dtype mean scale seed shape"},
+    {"RandomNormalLike", lower_random, "random_normal", "dtype mean scale seed"},
+    {"RandomUniform", lower_random, "random_uniform", "dtype high low seed shape"},
+    {"RandomUniformLike", lower_random, "random_uniform", "dtype high low seed"},
+    {"Range", lower_range, "range_1d"},
+    {"Reciprocal", lower_with_epsilon, "inverse"},
+    {"ReduceL1", lower_reduce, "reduce_l1_norm", kReduce, kConstantAxes},
+    {"ReduceL2", lower_reduce, "reduce_l2_norm", kReduce, kConstantAxes},
+    {"ReduceLogSum", lower_reduce, "reduce_log_sum", kReduce, kConstantAxes},
+    {"ReduceLogSumExp", lower_reduce, "reduce_log_sum_exp", kReduce, kConstantAxes},
+    {"ReduceMax", lower_reduce, "reduce_max", kReduce, kConstantAxes},
+    {"ReduceMean", lower_reduce, "reduce_mean", kReduce, kConstantAxes},
+    {"ReduceMin", lower_reduce, "reduce_min", kReduce, kConstantAxes},
+    {"ReduceProd", lower_reduce, "reduce_prod", kReduce, kConstantAxes},
+    {"ReduceSum", lower_reduce, "reduce_sum", kReduce, kConstantAxes},
+    {"ReduceSumSquare", lower_reduce, "reduce_sum_square", kReduce, kConstantAxes},
+    {"Relu", lower_relu, "relu"},
+    {"Reshape", lower_reshape, "reshape", "allowzero"},
+    {"Resize", lower_resize, "upsample_nearest_neighbor upsample_bilinear gather",
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+     "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+     "No antialiasing or cropping; flexible axes only by whole factors"},
+    {"Round", lower_unary, "round"},
+    {"STFT", lower_stft, "conv", "onesided", "Real signal, constant window and step"},
+    {"ScatterElements", lower_scatter_elements, "scatter_along_axis", "axis reduction"},
+    {"ScatterND", lower_scatter_nd, "scatter_nd", "reduction"},
+    {"Selu", lower_selu, "elu mul", "alpha gamma"},
+    {"Shape", lower_shape, "shape", "end start"},
+    {"Sigmoid", lower_unary, "sigmoid"},
+    {"Sign", lower_unary, "sign"},
+    {"Sin", lower_unary, "sin"},
+    {"Sinh", lower_unary, "sinh"},
+    {"Size", lower_size, "shape reduce_prod"},
+    {"Slice", lower_slice, "slice_by_index", "axes ends starts", "Constant axes and steps"},
+    {"Softmax", lower_softmax, "softmax", "axis"},
+    {"Softplus", lower_unary, "softplus"},
+    {"Softsign", lower_unary, "softsign"},
+    {"SpaceToDepth", lower_space_to_depth, "transpose", "blocksize", "Fixed sizes"},
+    {"Split", lower_split, "split", "axis num_outputs split"},
+    {"Sqrt", lower_unary, "sqrt"},
+    {"Squeeze", lower_squeeze, "squeeze reshape", "axes"},
+    {"Sub", lower_arithmetic, "sub"},
+    {"Sum", lower_arithmetic, "add"},
+    {"Swish", lower_swish, "silu", "alpha"},
+    {"Tan", lower_unary, "tan"},
+    {"Tanh", lower_unary, "tanh"},
+    {"Tile", lower_tile, "tile"},
+    {"TopK", lower_top_k, "topk", "axis k largest sorted", "Constant k"},
+    {"Transpose", lower_transpose, "transpose", "perm"},
+    {"Trilu", lower_trilu, "select", "upper"},
+    {"Unsqueeze", lower_unsqueeze, "expand_dims reshape", "axes"},
+    {"Where", lower_where, "select"},
+    {"Xor", lower_arithmetic, "logical_xor"},
+});
+static_assert(std::ranges::is_sorted(kRows, {}, &LoweringRow::op));
+
+}  // namespace
+
+std::span<const LoweringRow> lowering_table() { return kRows; }
+
+const LoweringRow* find_lowering(const Node& node) {
+  const auto row = std::ranges::lower_bound(kRows, node.op, {}, &LoweringRow::op);
+  return row != kRows.end() && node.is(row->op) ? &*row : nullptr;
+}
+
+bool takes_any_rank(const Node& node) {
+  static constexpr auto kOps = std::to_array<std::string_view>(
+      {"Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"});
+  return std::ranges::count(kOps, node.op) > 0;
+}
+
+}  // namespace snugfit::coreml

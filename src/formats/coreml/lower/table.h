@@ -1,0 +1,60 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "formats/coreml/var.h"
+#include "graph/graph.h"
+
+namespace snugfit::coreml {
+
+class Lowerer;
+
+/// Returns the node's first output, and defines any others itself.
+using Lower = Var(Lowerer&);
+
+struct LoweringRow {
+  std::string_view op;
+  Lower* lower;
+  std::string_view mil_ops;     ///< what it mostly becomes, with spaces between
+  std::string_view attributes;  ///< those that it understands, likewise
+  std::string_view limits;      ///< for the page of supported ops
+};
+
+std::span<const LoweringRow> lowering_table();
+/// Null if there is none.
+const LoweringRow* find_lowering(const Node& node);
+/// Whether its lowering copes with ranks above 5 itself.
+bool takes_any_rank(const Node& node);
+
+// elementwise.cpp
+Lower lower_unary, lower_with_epsilon, lower_arithmetic, lower_extreme, lower_mean,
+    lower_comparison, lower_div, lower_mod, lower_pow, lower_neg, lower_is_nan, lower_is_inf,
+    lower_cast, lower_where, lower_clip, lower_relu, lower_leaky_relu, lower_prelu, lower_elu,
+    lower_selu, lower_hard_sigmoid, lower_gelu, lower_swish, lower_quantize, lower_dequantize,
+    lower_random;
+// shapes.cpp
+Lower lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
+    lower_depth_to_space, lower_space_to_depth, lower_shape, lower_size, lower_concat, lower_split,
+    lower_expand, lower_tile, lower_constant_of_shape, lower_range, lower_pad;
+// indexing.cpp
+Lower lower_slice, lower_gather, lower_gather_elements, lower_gather_nd, lower_scatter_elements,
+    lower_scatter_nd, lower_one_hot, lower_trilu, lower_non_zero;
+// reductions.cpp
+Lower lower_reduce, lower_global_pool, lower_arg_extreme, lower_top_k, lower_cum_sum, lower_softmax,
+    lower_log_softmax;
+// norms.cpp
+Lower lower_layer_norm, lower_rms_norm, lower_batch_norm, lower_instance_norm, lower_group_norm,
+    lower_lp_norm;
+// products.cpp
+Lower lower_mat_mul, lower_gemm;
+// windows.cpp
+Lower lower_conv, lower_conv_transpose, lower_pool, lower_stft;
+// resize.cpp
+Lower lower_resize;
+// recurrent.cpp
+Lower lower_recurrent;
+// control_flow.cpp
+Lower lower_if, lower_loop;
+
+}  // namespace snugfit::coreml
