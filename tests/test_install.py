@@ -33,6 +33,9 @@ def install(requirement):
     call(PYTHON, "-m", "venv", "venv")
     call("venv/bin/pip", "install", requirement)
     assert "int4_linear" in call("venv/bin/snugfit", "sweep", DIGITS, "-o", "out")
+    unit = ROOT / "examples/datapath/int8/SIB.pt"
+    verdict = call("venv/bin/snugfit", "verify", unit, unit, "--mlp", "relu", "--exhaustive")
+    assert "PASSED" in verdict
     loaded = call("venv/bin/python", "-c", "import snugfit; print(open('/proc/self/maps').read())")
     assert "/snugfit/env-" not in loaded
 

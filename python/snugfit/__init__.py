@@ -3,7 +3,8 @@
 Each command of the `snugfit` program is a function here, with the same option names.
 """
 
-from . import _runtimes
+from snugfit_launcher import announce_runtimes
+
 from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
 from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
@@ -26,7 +27,7 @@ from ._results import (
     WriteResult,
 )
 
-_runtimes.announce()
+announce_runtimes()
 
 __all__ = [
     "CalibrationResult",

@@ -109,7 +109,7 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
                      "Convert the graph without folding or fusing");
     add_inputs(command, "Compare the outputs with the source's on these inputs");
     add_max_error(command,
-                  "Fail above this relative L2 error of the outputs. With no --scheme, compress "
+                  "Fail above this relative L2 error of the outputs. Given no scheme, compress "
                   "finds the smallest model within it");
     command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
     command.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
@@ -179,7 +179,7 @@ Examples:
         .add_option("--budget", options_.budget,
                     "Choose the schemes of least error within this size")
         ->type_name("SIZE");
-    add_exactness(compress, "With no --scheme, find the smallest model that stays exact on ");
+    add_exactness(compress, "Given no scheme, find the smallest model that stays exact on ");
     add_rules(compress);
     add_output(compress, "A file, whose extension gives the format, or a folder");
   }

@@ -1,0 +1,29 @@
+"""The `snugfit` command. It is a package of its own so that starting it imports next to nothing."""
+
+import importlib.util
+import os
+import sys
+
+# pathlib alone would take longer to import than a small job takes to run.
+# ruff: noqa: PTH
+
+
+def _folder_of(package: str) -> str | None:
+    found = importlib.util.find_spec(package)  # which does not import it
+    return os.path.dirname(found.origin) if found is not None and found.origin else None
+
+
+def announce_runtimes() -> None:
+    """Tells the library, and the program, where this Python's runtimes are."""
+    os.environ.setdefault("SNUGFIT_PYTHON", sys.executable)
+    folder = _folder_of("onnxruntime")
+    libraries = os.path.join(folder or "", "capi")
+    for name in os.listdir(libraries) if folder and os.path.isdir(libraries) else ():
+        if name.startswith("libonnxruntime."):
+            os.environ.setdefault("SNUGFIT_ONNXRUNTIME", os.path.join(libraries, name))
+
+
+def main() -> None:
+    """Hands this process over to the native program."""
+    announce_runtimes()
+    os.execv(os.path.join(_folder_of("snugfit") or "", "snugfit"), ["snugfit", *sys.argv[1:]])
