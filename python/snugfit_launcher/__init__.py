@@ -5,7 +5,7 @@ import os
 import sys
 
 # pathlib alone would take longer to import than a small job takes to run.
-# ruff: noqa: PTH
+# ruff: noqa: PTH112, PTH118, PTH120, PTH208
 
 
 def _folder_of(package: str) -> str | None:
