@@ -18,6 +18,10 @@ import environments
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
+# The toolchain's start-up code marks a program as x86-64-v2, which current NumPy needs too.
+AUDITWHEEL = ["auditwheel", "repair", "--disable-isa-ext-check"]
+REPAIR = ["delocate-wheel"] if sys.platform == "darwin" else AUDITWHEEL
+
 
 def use_toolchain() -> None:
     prefix = environments.ensure(Path("environment.yml"))
@@ -42,8 +46,7 @@ def build_wheel(
     with tempfile.TemporaryDirectory() as folder:
         settings = {"build-dir": "build-wheel", **(config_settings or {})}
         plain = Path(folder, build.build_wheel(folder, settings))
-        repair = ["delocate-wheel"] if sys.platform == "darwin" else ["auditwheel", "repair"]
-        subprocess.run([*repair, "--wheel-dir", f"{folder}/whole", str(plain)], check=True)
+        subprocess.run([*REPAIR, "--wheel-dir", f"{folder}/whole", str(plain)], check=True)
         [wheel] = Path(folder, "whole").iterdir()
         Path(wheel_directory, wheel.name).write_bytes(wheel.read_bytes())
     return wheel.name
