@@ -21,6 +21,7 @@ from torch import nn
 import snugfit
 from support.cli import by_name, refusal, report, run, size_of
 from support.coreml_weights import relative_error
+from support.real_inputs import sentences
 
 DTYPES = "float64 float32 float16 bfloat16 int64 int32 int16 int8 uint8 bool complex64 complex128"
 NEWER_DTYPES = "uint16 uint32 uint64 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
@@ -265,7 +266,7 @@ def test_nemo(mode):
 def test_gpt2_through_each_format_and_back(saved_by):
     folder = Path(snapshot_download("openai-community/gpt2"))
     model = hf.GPT2LMHeadModel.from_pretrained(folder)
-    ids = hf.AutoTokenizer.from_pretrained(folder)("The capital of France is", return_tensors="pt")
+    ids = hf.AutoTokenizer.from_pretrained(folder)(" ".join(sentences(4)), return_tensors="pt")
     expected = model(**ids).logits.detach()
     source = folder if saved_by == "safetensors" else "gpt2.pt"
     torch.save(model.state_dict(), "gpt2.pt")
