@@ -100,9 +100,10 @@ Var lower_slice(Lowerer& to) {
   return to.op(
       "slice_by_index",
       {{"x", x},
-       {"begin", starts ? to.constant(int_vector(begin)) : spread_bounds(to, 1, axes, x.rank())},
-       {"end", ends ? to.constant(int_vector(end)) : spread_bounds(to, 2, axes, x.rank())},
-       {"stride", int_vector(stride)},
+       {"begin",
+        starts ? to.constant("begin", int_vector(begin)) : spread_bounds(to, 1, axes, x.rank())},
+       {"end", ends ? to.constant("end", int_vector(end)) : spread_bounds(to, 2, axes, x.rank())},
+       {"stride", to.constant("stride", int_vector(stride))},
        {"begin_mask", cast(int_vector(from_start), DType::Bool)},
        {"end_mask", cast(int_vector(to_end), DType::Bool)}},
       x.dtype, shape);

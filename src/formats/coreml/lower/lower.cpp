@@ -45,7 +45,7 @@ void add_input(Lowerer& to, const std::string& name, const std::string& port,
     range.set_upper(shapes.highest[axis]);
   }
   to.add_input(input);
-  to.define(name, to.reshape(input, shape));
+  to.define(name, shape.empty() ? to.reshape(input, shape) : input);
 }
 
 void add_output(Lowerer& to, const std::string& name, const std::string& port,

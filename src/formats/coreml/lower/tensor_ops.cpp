@@ -234,11 +234,12 @@ Var TensorOps::slice(const Var& x, const std::vector<AxisSlice>& slices) {
     if (drops_axis) dropped.push_back(axis);
   }
   if (!changes) return x;
+  // Loading a slice in coremltools overwrites these constants, so no other op may share them.
   return op("slice_by_index",
             {{"x", x},
-             {"begin", int_vector(begin)},
-             {"end", int_vector(end)},
-             {"stride", int_vector(stride)},
+             {"begin", constant("begin", int_vector(begin))},
+             {"end", constant("end", int_vector(end))},
+             {"stride", constant("stride", int_vector(stride))},
              {"begin_mask", bool_vector(from_start)},
              {"end_mask", bool_vector(to_end)},
              {"squeeze_mask", bool_vector(drops)}},
