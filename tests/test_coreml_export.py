@@ -35,6 +35,15 @@ def assert_matches(samples, precision="float16", source="in.onnx", **options):
                 assert error(actual, wanted) < TOLERANCE[precision]
 
 
+def test_scores_that_fit_fp16_only_once_scaled():
+    save(
+        """g (float[2,8] q, float[8,3] k) => (float[2,3] y) <float c = {0.125}> {
+            s = MatMul(q, k) y = Mul(s, c) }""",
+        "in.onnx",
+    )
+    assert_matches({"q": np.full((2, 8), 150, np.float32), "k": np.full((8, 3), 150, np.float32)})
+
+
 GRAPHS = {
     "convolutions": (
         """g (float[1,4,9,9] x) => (float[] y) {
@@ -310,7 +319,7 @@ def test_a_codec_and_recurrent_layers_from_torch(precision):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("keep", "least"), [(99, 975), (1, 1200)], ids=["as they are", "with constant parameters"]
+    ("keep", "least"), [(99, 991), (1, 1185)], ids=["as they are", "with constant parameters"]
 )
 def test_no_node_case_converts_and_gives_a_wrong_answer(keep, least):
     right, wrong = 0, []

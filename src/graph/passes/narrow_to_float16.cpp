@@ -4,6 +4,7 @@
 #include "graph/editing.h"
 #include "graph/passes/float32_islands.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/scale_before_products.h"
 
 namespace snugfit {
 namespace {
@@ -127,6 +128,7 @@ class Narrower {
 
 void narrow_to_float16(Graph& graph, const std::set<std::string>& keep_float32) {
   clamp_masks(graph);
+  scale_before_products(graph);
   remove_dead_code(graph);
   Narrower(graph, keep_float32).run();
   remove_dead_code(graph);
