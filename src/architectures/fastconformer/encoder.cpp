@@ -8,6 +8,7 @@ namespace {
 
 /// Finite in fp16, so that a row with nothing to attend to gives no NaN.
 constexpr float kMasked = -30000;
+constexpr float kEpsilon = 1e-5F;
 
 /// A row for each distance from `frames` down to 1 - `frames`, with sines and cosines interleaved.
 /// The first row is one more than attention needs; it stands in for the padding of its shift.
@@ -40,11 +41,12 @@ class Encoder {
         "Mul", {net_.cast(net_.add("Not", {valid}), DType::Float32), net_.number(kMasked)});
 
     std::string x = subsample(features, input_frames);
-    if (config_.scales_input)
-      x = net_.add("Mul", {x, net_.number(std::sqrt(static_cast<float>(width_)))});
+    // Trained Parakeets overflow fp16 if their input is scaled up. Only norms read the first
+    // block's running sum, so that block scales down what it adds instead.
+    const float first_scale = config_.scales_input ? 1 / std::sqrt(static_cast<float>(width_)) : 1;
     add_positions(x, divide_up(most_frames, config_.subsampling_factor));
     for (int64_t layer = 0; layer < config_.layers; ++layer)
-      x = block(fmt::format("encoder.layers.{}.", layer), x);
+      x = block(fmt::format("encoder.layers.{}.", layer), x, layer == 0 ? first_scale : 1);
     return {x, valid_rows, length};
   }
 
@@ -96,21 +98,22 @@ class Encoder {
     frames_first_ = net_.add("Concat", {heads, frames_, rest}, {{"axis", int64_t{0}}});
   }
 
-  std::string norm(const std::string& layer, const std::string& x) {
+  /// Of `x` over `scale`.
+  std::string norm(const std::string& layer, const std::string& x, float scale) {
     net_.prefix = layer;
-    return net_.add("LayerNormalization", {x, net_.weight(layer + ".weight", {width_}),
-                                           net_.weight(layer + ".bias", {width_})});
+    return net_.add(
+        "LayerNormalization",
+        {x, net_.weight(layer + ".weight", {width_}), net_.weight(layer + ".bias", {width_})},
+        {{"epsilon", kEpsilon * scale * scale}});
   }
 
   std::string silu(const std::string& x) { return net_.add("Mul", {x, net_.add("Sigmoid", {x})}); }
 
-  std::string half_feed_forward(const std::string& layer, const std::string& x) {
+  std::string feed_forward(const std::string& layer, const std::string& x) {
     const int64_t inner = config_.feed_forward_width;
     const std::string hidden =
         silu(net_.linear(layer + ".linear1", x, width_, inner, config_.linear_biases));
-    return net_.add("Mul",
-                    {net_.linear(layer + ".linear2", hidden, inner, width_, config_.linear_biases),
-                     net_.number(0.5F)});
+    return net_.linear(layer + ".linear2", hidden, inner, width_, config_.linear_biases);
   }
 
   /// From [heads, frames, 2 * frames] by distance to [heads, frames, frames] by key.
@@ -171,14 +174,18 @@ class Encoder {
     return net_.linear(layer + ".pointwise_conv2", y, width_, width_, biases);
   }
 
-  std::string block(const std::string& name, std::string x) {
-    x = net_.add("Add", {x, half_feed_forward(name + "feed_forward1",
-                                              norm(name + "norm_feed_forward1", x))});
-    x = net_.add("Add", {x, attention(name + "self_attn", norm(name + "norm_self_att", x))});
-    x = net_.add("Add", {x, convolution(name + "conv", norm(name + "norm_conv", x))});
-    x = net_.add("Add", {x, half_feed_forward(name + "feed_forward2",
-                                              norm(name + "norm_feed_forward2", x))});
-    return norm(name + "norm_out", x);
+  /// `x` is the block's input times `scale`.
+  std::string block(const std::string& name, std::string x, float scale) {
+    const auto normed = [&](const char* layer) { return norm(name + layer, x, scale); };
+    const auto add = [&](std::string branch, float share) {
+      if (share != 1) branch = net_.add("Mul", {branch, net_.number(share)});
+      x = net_.add("Add", {x, branch});
+    };
+    add(feed_forward(name + "feed_forward1", normed("norm_feed_forward1")), scale / 2);
+    add(attention(name + "self_attn", normed("norm_self_att")), scale);
+    add(convolution(name + "conv", normed("norm_conv")), scale);
+    add(feed_forward(name + "feed_forward2", normed("norm_feed_forward2")), scale / 2);
+    return normed("norm_out");
   }
 
   Network& net_;
