@@ -65,7 +65,9 @@ SCHEMES = [
     "int8-asym",
     "int8-tensor-asym",
     "int8-b32",
+    "int7-channel",
     "int6",
+    "int5-asym",
     "int4",
     "int4-asym",
     "int4-channel-asym",
@@ -101,9 +103,7 @@ def test_the_runtime_computes_with_the_weights_that_we_report(scheme, standard):
             tensor["bytes"],
         )
     uses_kernel = "MatMulNBits" in ops(OUT)
-    assert uses_kernel == (
-        not standard and scheme in ("int8-b32", "int6", "int4", "int4-asym", "int3-asym")
-    )
+    assert uses_kernel == (not standard and scheme in ("int8-b32", "int4", "int4-asym"))
     assert onnx.load(OUT).opset_import[0] == onnx.load(source).opset_import[0]
     for optimize in (False, True):  # the kernel rounds its activations to int8
         assert output_error(with_decoded_weights(source), INPUTS, optimize=optimize) < (
@@ -214,6 +214,31 @@ def test_a_file_of_format_version_1_still_opens():
     stored = ROOT / "tests/data/version1.onnx"
     assert by_name(report("inspect", stored))["w"]["encoding"] == "int4-b32-asym"
     assert relative_error(snugfit.load(stored)["w"], weight(64, 32)) < 0.1
+
+
+def test_widths_that_version_1_widened_still_open():
+    stored = ROOT / "tests/data/version1_odd_widths.onnx"
+    tensors = by_name(report("inspect", stored))
+    assert [tensors[name]["encoding"] for name in "uvw"] == ["int8-b32-asym", "int4-b32", "lut4-g4"]
+    u, v, w = (snugfit.load(stored)[name] for name in "uvw")
+    x = weight(3, 64)
+    assert relative_error(x @ u @ v @ w, run_onnx(stored, {"x": x})["y"]) < 0.02
+    compress(stored, "--scheme", "int4")  # which keeps two of them as they are
+    assert (snugfit.load(OUT)["w"] == w).all()
+    decoded = snugfit.load(OUT)
+    assert relative_error(x @ decoded["u"] @ v @ w, run_onnx(OUT, {"x": x})["y"]) < 0.02
+
+
+def test_a_file_of_format_version_2_still_opens():
+    stored = ROOT / "tests/data/version2.onnx"
+    assert by_name(report("inspect", stored))["w"]["encoding"] == "int7-b32-asym"
+    assert relative_error(snugfit.load(stored)["w"], weight(64, 32)) < 0.02
+
+
+@pytest.mark.parametrize("bits", range(2, 9))
+def test_each_width_takes_its_own_bits(bits):
+    result = compress(save(LINEAR, w=weight(64, 32)), "--scheme", f"int{bits}-channel")
+    assert result["bits_per_weight"] == bits + 32 / 64
 
 
 def test_the_same_bytes_at_any_thread_count():

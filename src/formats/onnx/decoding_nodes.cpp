@@ -63,7 +63,7 @@ class Decoder {
     builder_.add("MatMulNBits", inputs,
                  {{"K", layout.columns()},
                   {"N", layout.rows()},
-                  {"bits", int64_t{packed_.stored_bits()}},
+                  {"bits", int64_t{encoding_.scheme.bits}},
                   {"block_size", block},
                   {"accuracy_level", int64_t{block <= 32 ? 4 : 0}}});
     builder_.nodes.back().domain = "com.microsoft";
@@ -128,21 +128,27 @@ class Decoder {
           reshape(table, rows == 1 && layout.rows() > 1 ? Shape{1, 1} : Shape{rows, blocks, 1}),
           rows);
     };
-    std::string values = unpack(rows_of(name_ + ".q", layout.rows()), packed_.codes_per_byte(),
-                                palette ? DType::Int32 : DType::Float32);
-    if (!packed_.has_whole_byte_rows()) values = first_of(reshape(values, {-1}), layout.count(), 0);
-    values = reshape_rows(values, {blocks, layout.columns() / blocks});
+    const DType code_type = palette ? DType::Int32 : DType::Float32;
+    std::string values;
+    for (const auto& [suffix, bits, lowest_bit, per_byte] : packed_.planes()) {
+      std::string plane = unpack(rows_of(name_ + suffix, layout.rows()), per_byte, code_type);
+      if (!packed_.has_whole_byte_rows()) plane = first_of(reshape(plane, {-1}), layout.count(), 0);
+      plane = reshape_rows(plane, {blocks, layout.columns() / blocks});
+      if (lowest_bit > 0)
+        plane = builder_.add(
+            "Mul", {plane, builder_.scalar(code_type, static_cast<float>(1 << lowest_bit))});
+      values = values.empty() ? plane : builder_.add("Add", {values, plane});
+    }
     if (encoding_.palette_count() > 1)
       values = builder_.add("Add", {values, rows_of(palette_starts(), layout.rows())});
     values =
-        palette
-            ? builder_.add("Gather", {table_as(name_ + ".p", DType::Float32), values})
-            : builder_.add(
-                  "Sub", {values, encoding_.scheme.asymmetric
-                                      ? broadcast(zeros())
-                                      : builder_.scalar(DType::Float32,
-                                                        static_cast<float>(encoding_.middle_code() +
-                                                                           packed_.code_shift()))});
+        palette ? builder_.add("Gather", {table_as(name_ + ".p", DType::Float32), values})
+                : builder_.add(
+                      "Sub",
+                      {values, encoding_.scheme.asymmetric
+                                   ? broadcast(zeros())
+                                   : builder_.scalar(DType::Float32,
+                                                     static_cast<float>(encoding_.middle_code()))});
     if (encoding_.scale_count() > 0)
       values = builder_.add("Mul", {values, broadcast(table_as(name_ + ".s", DType::Float32))});
     return encoding_.decoded_type == DType::Float32 ? values

@@ -4,11 +4,13 @@
 #include "graph/editing.h"
 #include "graph/passes/passes.h"
 
+#include <bit>
+
 namespace snugfit::onnx_format {
 namespace {
 
 constexpr const char* kRecordKey = "snugfit.weights";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 
 DType float_type(const SortedJson& name) {
   const std::optional<DType> dtype = dtype_named(name.get<std::string>());
@@ -30,10 +32,28 @@ Encoding read_encoding(const SortedJson& fields) {
   return encoding;
 }
 
+/// Version 1 stored codes of 3, 5, 6 and 7 bits in the next power of two. They are read as that
+/// wider scheme, for which a palette lacks only entries that no code uses.
+void widen_as_version_1_did(const std::string& name, Encoding& encoding, Graph& graph) {
+  const int levels = encoding.levels();
+  encoding.scheme.bits =
+      static_cast<int>(std::bit_ceil(static_cast<unsigned>(encoding.scheme.bits)));
+  const auto palettes = graph.constants.find(name + ".p");
+  if (encoding.scheme.method != Method::Palette || palettes == graph.constants.end()) return;
+  if (palettes->second.count() != encoding.palette_count() * levels) fail("bad palettes");
+  const std::vector<float> entries = to_floats(palettes->second);
+  std::vector<float> wider;
+  for (size_t first = 0; first < entries.size(); first += levels)
+    for (int i = 0; i < encoding.levels(); ++i)
+      wider.push_back(entries[first + std::min(i, levels - 1)]);
+  palettes->second = float_tensor(encoding.table_type, {std::ssize(wider)}, wider);
+}
+
 std::map<std::string, Decoded> undo(Graph& graph, const SortedJson& record) {
   std::map<std::string, Decoded> weights;
   for (const auto& item : record.at("weights").items()) {
     Decoded& decoded = weights[item.key()] = {read_encoding(item.value())};
+    if (record.at("version") == 1) widen_as_version_1_did(item.key(), decoded.encoding, graph);
     for (const Entry& entry : stored_parts(decoded.encoding)) {
       const Tensor* part = graph.constant(item.key() + entry.name);
       if (part == nullptr || part->dtype() != entry.dtype || part->shape() != entry.shape)
@@ -98,7 +118,7 @@ std::map<std::string, Decoded> remove_decoding_nodes(Graph& graph) {
   try {
     return reading_json("the record", [&] {
       const SortedJson record = parse_sorted_json(entry.mapped());
-      if (record.at("version") != kVersion) fail("a later version");
+      if (record.at("version") != 1 && record.at("version") != kVersion) fail("a later version");
       Graph plain = graph;
       std::map<std::string, Decoded> weights = undo(plain, record);
       graph = std::move(plain);

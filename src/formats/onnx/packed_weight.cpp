@@ -11,10 +11,18 @@
 namespace snugfit::onnx_format {
 namespace {
 
-Bytes shifted(const Bytes& codes, int shift) {
-  if (shift == 0) return codes;
+Bytes bits_from(const Bytes& codes, int lowest_bit, int bits) {
   const Buffer out(codes.size());
-  std::ranges::transform(codes.span(), out.data(), [shift](uint8_t code) { return code + shift; });
+  const auto mask = static_cast<uint8_t>((1 << bits) - 1);
+  std::ranges::transform(codes.span(), out.data(),
+                         [=](uint8_t code) { return code >> lowest_bit & mask; });
+  return out.share();
+}
+
+Bytes with_higher_bits(const Bytes& codes, const Bytes& higher, int lowest_bit) {
+  const Buffer out(codes.size());
+  std::ranges::transform(codes.span(), higher.span(), out.data(),
+                         [=](uint8_t code, uint8_t bits) { return code | bits << lowest_bit; });
   return out.share();
 }
 
@@ -24,20 +32,25 @@ bool is_kernel_block(int64_t size) {
   return size >= 16 && size <= 256 && std::has_single_bit(static_cast<uint64_t>(size));
 }
 
-int PackedWeight::codes_per_byte() const {
-  if (encoding_.scheme.method == Method::Ternary) return 5;
-  return 8 / static_cast<int>(std::bit_ceil(static_cast<unsigned>(encoding_.scheme.bits)));
+std::vector<PackedWeight::Plane> PackedWeight::planes() const {
+  if (encoding_.scheme.method == Method::Ternary) return {{".q", 2, 0, 5}};
+  std::vector<Plane> planes;
+  for (int bits = 8, lowest = 0; bits > 0; bits /= 2) {
+    if ((encoding_.scheme.bits & bits) == 0) continue;
+    planes.push_back({lowest == 0 ? ".q" : fmt::format(".q{}", lowest), bits, lowest, 8 / bits});
+    lowest += bits;
+  }
+  return planes;
 }
 
-int PackedWeight::code_shift() const {
-  return encoding_.scheme.method == Method::Affine
-             ? (1 << (stored_bits() - 1)) - encoding_.middle_code()
-             : 0;
+bool PackedWeight::has_whole_byte_rows() const {
+  return encoding_.layout.columns() % planes().back().codes_per_byte == 0;
 }
 
 int64_t PackedWeight::kernel_block() const {
   const Scheme& scheme = encoding_.scheme;
-  if (scheme.method != Method::Affine || stored_bits() < 4 || encoding_.layout.shape().size() != 2)
+  if (scheme.method != Method::Affine || scheme.bits % 4 != 0 ||
+      encoding_.layout.shape().size() != 2)
     return 0;
   return scheme.grouping == Grouping::Block && is_kernel_block(scheme.group_size)
              ? scheme.group_size
@@ -51,11 +64,12 @@ int64_t PackedWeight::zero_bytes_per_row() const {
 std::vector<Entry> PackedWeight::entries() const {
   const Layout& layout = encoding_.layout;
   const int64_t block = kernel_block();
-  const Shape codes =
-      block > 0 ? Shape{layout.rows(), layout.columns() / block, block / codes_per_byte()}
-      : has_whole_byte_rows() ? Shape{layout.rows(), layout.columns() / codes_per_byte()}
-                              : Shape{divide_up(layout.count(), codes_per_byte())};
-  std::vector<Entry> entries{{".q", DType::UInt8, codes}};
+  std::vector<Entry> entries;
+  for (const auto& [suffix, bits, lowest_bit, per_byte] : planes())
+    entries.push_back({suffix, DType::UInt8,
+                       block > 0 ? Shape{layout.rows(), layout.columns() / block, block / per_byte}
+                       : has_whole_byte_rows() ? Shape{layout.rows(), layout.columns() / per_byte}
+                                               : Shape{divide_up(layout.count(), per_byte)}});
   if (encoding_.scale_count() > 0)
     entries.push_back(
         {".s", encoding_.table_type, {encoding_.scale_rows(), encoding_.scale_columns()}});
@@ -71,9 +85,14 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
   const auto table = [&](const std::vector<float>& values) {
     return float_tensor(encoding_.table_type, {std::ssize(values)}, values).bytes();
   };
-  std::vector<Bytes> parts{encoding_.scheme.method == Method::Ternary
-                               ? pack_trits(encoded.codes.span(), TritForm::Code)
-                               : pack_bits(shifted(encoded.codes, code_shift()), stored_bits())};
+  std::vector<Bytes> parts;
+  for (const auto& [suffix, bits, lowest_bit, per_byte] : planes())
+    parts.push_back(encoding_.scheme.method == Method::Ternary
+                        ? pack_trits(encoded.codes.span(), TritForm::Code)
+                        : pack_bits(bits == encoding_.scheme.bits
+                                        ? encoded.codes
+                                        : bits_from(encoded.codes, lowest_bit, bits),
+                                    bits));
   if (!encoded.scales.empty()) parts.push_back(table(encoded.scales));
   if (encoding_.scheme.asymmetric) {
     // Each row starts on a new byte.
@@ -82,7 +101,7 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
     std::vector<uint8_t> zeros;
     for (int64_t row = 0; row < encoding_.scale_rows(); ++row)
       for (int64_t i = 0; i < padded; ++i)
-        zeros.push_back(encoded.zeros[row * columns + std::min(i, columns - 1)] + code_shift());
+        zeros.push_back(encoded.zeros[row * columns + std::min(i, columns - 1)]);
     parts.push_back(pack_bits(Bytes::owning(std::move(zeros)), has_nibble_zeros() ? 4 : 8));
   }
   if (!encoded.palettes.empty()) parts.push_back(table(encoded.palettes));
@@ -92,14 +111,18 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
 Encoded PackedWeight::unpack(const std::vector<NamedTensor>& parts) const {
   const int64_t count = encoding_.layout.count();
   Encoded encoded{.encoding = encoding_};
-  encoded.zeros.assign(encoding_.scale_count(), encoding_.middle_code() + code_shift());
+  encoded.zeros.assign(encoding_.scale_count(), encoding_.middle_code());
+  for (size_t i = 0; const Plane& plane : planes()) {
+    const Bytes stored = parts[i++].tensor.bytes();
+    const Bytes codes = encoding_.scheme.method == Method::Ternary
+                            ? unpack_trits(stored.span(), count, TritForm::Code)
+                            : unpack_bits(stored, count, plane.bits);
+    encoded.codes =
+        plane.lowest_bit == 0 ? codes : with_higher_bits(encoded.codes, codes, plane.lowest_bit);
+  }
   for (const auto& [suffix, part] : parts) {
     if (suffix == ".s") encoded.scales = to_floats(part);
     if (suffix == ".p") encoded.palettes = to_floats(part);
-    if (suffix == ".q")
-      encoded.codes = encoding_.scheme.method == Method::Ternary
-                          ? unpack_trits(part.bytes().span(), count, TritForm::Code)
-                          : unpack_bits(part.bytes(), count, stored_bits());
     if (suffix != ".z") continue;
     const int per_byte = has_nibble_zeros() ? 2 : 1;
     const Bytes zeros = unpack_bits(part.bytes(), part.count() * per_byte, 8 / per_byte);
@@ -107,8 +130,6 @@ Encoded PackedWeight::unpack(const std::vector<NamedTensor>& parts) const {
     for (int64_t i = 0; i < encoding_.scale_count(); ++i)
       encoded.zeros[i] = zeros.data()[i / columns * zero_bytes_per_row() * per_byte + i % columns];
   }
-  if (encoding_.palette_count() > 0 && std::ranges::max(encoded.codes.span()) >= encoding_.levels())
-    fail("a palette index is beyond its palette");
   return encoded;
 }
 

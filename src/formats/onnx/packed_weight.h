@@ -14,15 +14,21 @@ class PackedWeight {
   explicit PackedWeight(Encoding encoding) : encoding_(std::move(encoding)) {}
 
   const Encoding& encoding() const { return encoding_; }
-  /// Codes are widened to 1, 2, 4 or 8 bits; trits go five to a byte.
-  int codes_per_byte() const;
-  int stored_bits() const { return 8 / codes_per_byte(); }
-  /// What is added to each code and zero, to put the middle where MatMulNBits has it.
-  int code_shift() const;
-  bool has_whole_byte_rows() const { return encoding_.layout.columns() % codes_per_byte() == 0; }
+  /// Some bits of each code, in a tensor of their own. Standard ops can take apart only codes that
+  /// do not cross a byte, so 7 bits are stored as planes of 4, 2 and 1.
+  struct Plane {
+    std::string suffix;
+    int bits;
+    int lowest_bit;
+    int codes_per_byte;
+  };
+  std::vector<Plane> planes() const;
+  bool has_whole_byte_rows() const;
   /// MatMulNBits's block; 0 if that op cannot take this weight.
   int64_t kernel_block() const;
-  bool has_nibble_zeros() const { return encoding_.scheme.asymmetric && stored_bits() == 4; }
+  bool has_nibble_zeros() const {
+    return encoding_.scheme.asymmetric && encoding_.scheme.bits == 4;
+  }
 
   /// Named by suffix.
   std::vector<Entry> entries() const;
