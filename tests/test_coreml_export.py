@@ -44,6 +44,30 @@ def test_scores_that_fit_fp16_only_once_scaled():
     assert_matches({"q": np.full((2, 8), 150, np.float32), "k": np.full((8, 3), 150, np.float32)})
 
 
+ATTENTION = """g (float[6,8] x) => (float[2,6,6] y{0}) <int64[3] heads = {{6,2,4}}, float c = {{0.5}}> {{
+    p = MatMul(x, w)  k = Add(p, b)
+    a = Reshape(k, heads)  keys = Transpose <perm = [1,2,0]> (a)
+    r = Reshape(x, heads)  queries = Transpose <perm = [1,0,2]> (r)
+    s = MatMul({1})  t = Mul(s, c)  y = Softmax <axis = {2}> (t) }}"""
+
+
+def test_a_large_bias_of_the_keys_costs_fp16_no_digits():
+    save(ATTENTION.format("", "queries, keys", -1), w=normal(8, 8), b=normal(8) * 1000)
+    assert_matches({"x": normal(6, 8)})
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (", float[6,8] k", "queries, keys", -1),  # a cache
+        ("", "queries, keys", 1),  # normalized over the queries
+    ],
+)
+def test_a_bias_that_has_an_effect_stays(parts):
+    save(ATTENTION.format(*parts), w=normal(8, 8), b=normal(8) * 2)
+    assert_matches({"x": normal(6, 8)})
+
+
 GRAPHS = {
     "convolutions": (
         """g (float[1,4,9,9] x) => (float[] y) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 #include "base/cast.h"
@@ -28,14 +27,10 @@ LogMel::LogMel(const std::string& config_text) {
     hop_ = config.value("hop_length", 160);
     preemphasis_ = is_whisper_ ? 0 : config.value("preemphasis", 0.97F);
     const int64_t size = is_whisper_ ? fft_size_ : config.value("win_length", 400);
-    if (mels_ > 4096 || fft_size_ > 8192 || hop_ < 1 || hop_ > fft_size_ || size < 2 ||
+    if (mels_ < 1 || mels_ > 4096 || fft_size_ > 8192 || hop_ < 1 || hop_ > fft_size_ || size < 2 ||
         size > fft_size_)
       fail("preprocessor_config.json has sizes that no front end has");
-    std::vector<float> window(fft_size_);
-    for (int64_t i = 0; i < size; ++i)
-      window[(fft_size_ - size) / 2 + i] = static_cast<float>(
-          0.5 - 0.5 * std::cos(2 * std::numbers::pi * static_cast<double>(i) /
-                               static_cast<double>(is_whisper_ ? size : size - 1)));
+    const std::vector<float> window = hann_window(fft_size_, size, is_whisper_ ? size : size - 1);
     dft_ = to_floats(dft_kernel(window, fft_size_ / 2 + 1));
     bank_ = to_floats(mel_filter_bank(config.value("sampling_rate", 16000), fft_size_, mels_));
   });

@@ -12,6 +12,8 @@ constexpr float kEpsilon = 1e-5F;
 
 /// A row for each distance from `frames` down to 1 - `frames`, with sines and cosines interleaved.
 /// The first row is one more than attention needs; it stands in for the padding of its shift.
+/// Each column is centred. That moves all of a query's scores alike, which Softmax undoes, and
+/// leaves more of fp16's digits for what tells them apart.
 Tensor position_table(int64_t frames, int64_t width) {
   std::vector<float> rates;
   for (int64_t i = 0; i < width; i += 2)
@@ -21,6 +23,10 @@ Tensor position_table(int64_t frames, int64_t width) {
     for (const float rate : rates)
       table.insert(table.end(), {std::sin(static_cast<float>(distance) * rate),
                                  std::cos(static_cast<float>(distance) * rate)});
+  std::vector<double> sums(width);
+  for (size_t i = 0; i < table.size(); ++i) sums[i % width] += table[i];
+  for (size_t i = 0; i < table.size(); ++i)
+    table[i] -= static_cast<float>(sums[i % width] / static_cast<double>(2 * frames));
   return Tensor::of(DType::Float32, {2 * frames, width}, std::move(table));
 }
 

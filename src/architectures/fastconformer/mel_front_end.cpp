@@ -1,5 +1,3 @@
-#include <cmath>
-#include <numbers>
 
 #include "architectures/fastconformer/network.h"
 #include "graph/dft_kernel.h"
@@ -8,17 +6,6 @@
 
 namespace snugfit::fastconformer {
 namespace {
-
-/// A symmetric Hann window in the middle of a frame.
-std::vector<float> centred_window(const MelConfig& config) {
-  std::vector<float> window(config.fft_size);
-  for (int64_t i = 0; i < config.window_size; ++i) {
-    const double turns = static_cast<double>(i) / static_cast<double>(config.window_size - 1);
-    window[(config.fft_size - config.window_size) / 2 + i] =
-        static_cast<float>(0.5 - 0.5 * std::cos(2 * std::numbers::pi * turns));
-  }
-  return window;
-}
 
 /// [1, mels, frames], of audio with zeros for its padding and around it.
 std::string log_mel(Network& net, const Sequence& audio, const MelConfig& config, int64_t mels) {
@@ -35,7 +22,9 @@ std::string log_mel(Network& net, const Sequence& audio, const MelConfig& config
   const std::string parts =
       net.add("Conv",
               {net.add_with_axes("Unsqueeze", x, {1}),
-               net.constant("mel/dft", dft_kernel(centred_window(config), bins))},
+               net.constant("mel/dft", dft_kernel(hann_window(config.fft_size, config.window_size,
+                                                              config.window_size - 1),
+                                                  bins))},
               {{"strides", Shape{config.hop}}, {"pads", Shape{margin, margin}}});
   const std::string squares = net.add("Mul", {parts, parts});
   const std::string power =

@@ -7,7 +7,6 @@
 #include "base/floats.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "base/unwidened.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 

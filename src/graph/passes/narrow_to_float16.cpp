@@ -2,6 +2,7 @@
 
 #include "base/cast.h"
 #include "graph/editing.h"
+#include "graph/passes/drop_key_biases.h"
 #include "graph/passes/float32_islands.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/scale_before_products.h"
@@ -128,6 +129,7 @@ class Narrower {
 
 void narrow_to_float16(Graph& graph, const std::set<std::string>& keep_float32) {
   clamp_masks(graph);
+  drop_key_biases(graph);
   scale_before_products(graph);
   remove_dead_code(graph);
   Narrower(graph, keep_float32).run();

@@ -35,12 +35,13 @@ void scale_before_products(Graph& graph) {
       for (const std::string& name : node.inputs) ++uses[name];
   });
   for_each_body(graph.main, [&](Body& body) {
+    std::unordered_map<std::string, Node*> producers;
     for (Node& scaling : body.nodes) {
+      producers[scaling.output()] = &scaling;
       const std::optional<size_t> place = shrunk_input(graph, scaling);
       if (!place || uses[scaling.input(*place)] != 1) continue;
-      const auto product = std::ranges::find_if(
-          body.nodes, [&](const Node& node) { return node.output() == scaling.input(*place); });
-      if (product == body.nodes.end() || !multiplies_activations(graph, *product)) continue;
+      Node* product = producers[scaling.input(*place)];
+      if (product == nullptr || !multiplies_activations(graph, *product)) continue;
       std::string scaled = product->output() + "_operand";
       while (uses.contains(scaled) || graph.types.contains(scaled)) scaled += '_';
       graph.types[scaled] = graph.type_of(product->input(0));
