@@ -52,6 +52,11 @@ def parakeet_errors(model, folder, audio, samples=240_000):
     return error(encoded[0].T[:frames], expected[0]), error(log_probs[0, :frames], expected[1])
 
 
+def export_frames(cohere, sizes):
+    shape = f"input_features=1x128x{sizes}"
+    run("convert", cohere.save(Path("in")), "-o", "out.mlpackage", "--shape", shape)
+
+
 def speech(samples):
     return speech_windows(15)[0][-samples:] if samples > 8000 else speech_windows(1)[1][:samples]
 
@@ -83,14 +88,7 @@ def test_cohere_has_the_interface_of_the_script(cohere):
 
 
 def test_a_length_of_zero_and_padding_of_nans_give_no_nan(cohere):
-    run(
-        "convert",
-        cohere.save(Path("in")),
-        "-o",
-        "out.mlpackage",
-        "--shape",
-        "input_features=1x128x100",
-    )
+    export_frames(cohere, 100)
     for length in (0, 37):
         sample = fc.cohere_sample(length, 100)
         sample["input_features"][..., length:] = np.nan
@@ -99,14 +97,7 @@ def test_a_length_of_zero_and_padding_of_nans_give_no_nan(cohere):
 
 @pytest.mark.parametrize("sizes", ["200", "200|57", "9..200"])
 def test_shape_changes_the_frame_count(cohere, sizes):
-    run(
-        "convert",
-        cohere.save(Path("in")),
-        "-o",
-        "out.mlpackage",
-        "--shape",
-        f"input_features=1x128x{sizes}",
-    )
+    export_frames(cohere, sizes)
     for frames in [200] if sizes == "200" else [200, 57]:
         sample = fc.cohere_sample(frames - 10, frames)
         assert cohere_error(cohere, sample, judge("out.mlpackage", sample)["hidden_states"]) < 1e-2
@@ -180,6 +171,13 @@ def test_the_parakeet_folder_is_verified_and_swept(parakeet):
     }
     assert changed
     assert not changed & {"mel_dft", "mel_filter_bank"}
+
+
+def test_a_parakeet_folder_of_another_length_is_verified(parakeet):
+    parakeet.save_pretrained("in")
+    shape = "--shape", "audio=1x16000"
+    run("convert", "in", "-o", "out", "--format", "mlpackage", *shape)
+    assert report("verify", "in", "out", *shape)["passed_units"] == 2
 
 
 def test_parakeet_in_one_file_maps_audio_to_log_probabilities(parakeet):

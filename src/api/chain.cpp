@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "graph/editing.h"
 #include "model/graph_model.h"
+#include "verify/carry.h"
 
 namespace snugfit {
 namespace {

@@ -10,7 +10,8 @@
 #include "graph/passes/expand_einsum.h"
 #include "graph/passes/passes.h"
 #include "model/graph_model.h"
-#include "verify/divergence.h"
+#include "verify/carry.h"
+#include "verify/overflows.h"
 #include "verify/samples.h"
 
 namespace snugfit {

@@ -6,6 +6,8 @@
 #include "api/formats.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "verify/carry.h"
+#include "verify/names.h"
 
 namespace snugfit {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 
 #include "codec/codec.h"
-#include "verify/divergence.h"
+#include "verify/names.h"
 
 namespace snugfit {
 namespace {

@@ -9,6 +9,7 @@
 #include "api/outputs.h"
 #include "engine/spool.h"
 #include "model/checkpoint.h"
+#include "verify/carry.h"
 #include "verify/samples.h"
 #include "verify/synthetic_samples.h"
 

@@ -105,7 +105,8 @@ VerifyResult verify_folders(const Sources& references, const Sources& candidates
       others.size() == own.size() ? Chain::find(own, options.inputs) : std::nullopt;
   if (!chain)
     return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) {
-      return verify_pair(reference, model, options, monitor);
+      const Source& source = *std::ranges::find(references.models, reference, &Source::model);
+      return verify_pair(reference, model, source.options_or(options), monitor);
     });
   VerifyResult result = verify_pair(chain->joined(own), chain->joined(others), options, monitor);
   result.bytes = others[0]->size_bytes() + others[1]->size_bytes();

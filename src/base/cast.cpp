@@ -9,7 +9,6 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "base/parallel.h"
-#include "base/unwidened.h"
 
 namespace snugfit {
 namespace {
@@ -114,8 +113,7 @@ bool is_numeric(DType dtype) {
 }
 
 Tensor unwidened(const Tensor& tensor) {
-  const auto* source = static_cast<const std::function<Bytes()>*>(tensor.source_id());
-  const auto* widening = tensor.dtype() == DType::Float32 ? source->target<Widening>() : nullptr;
+  const auto* widening = tensor.dtype() == DType::Float32 ? tensor.source_as<Widening>() : nullptr;
   return widening != nullptr ? widening->narrow.reshaped(tensor.shape()) : tensor;
 }
 

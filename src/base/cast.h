@@ -14,6 +14,10 @@ bool is_numeric(DType dtype);
 /// does not fit it is an error, never an infinity or a wrapped integer.
 Tensor cast(const Tensor& tensor, DType dtype);
 
+/// The 16-bit floats that `cast` made an fp32 tensor from, in its shape; any other tensor as it is.
+/// The values are the same, and reading them takes no copy.
+Tensor unwidened(const Tensor& tensor);
+
 Tensor float_tensor(DType dtype, Shape shape, std::vector<float> values);
 std::vector<float> to_floats(const Tensor& tensor);
 std::vector<int64_t> to_integers(const Tensor& tensor);

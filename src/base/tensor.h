@@ -36,6 +36,11 @@ class Tensor {
   Tensor reshaped(Shape shape) const { return viewed_as(dtype_, std::move(shape)); }
   /// Equal for tensors that are copies or views of one another.
   const void* source_id() const { return source_.get(); }
+  /// The function that `deferred` was given, if it is of this type.
+  template <typename Function>
+  const Function* source_as() const {
+    return source_->target<Function>();
+  }
 
  private:
   using Source = std::shared_ptr<const std::function<Bytes()>>;

@@ -23,9 +23,9 @@ bool computes_in_float16(const Graph& graph) {
 
 }  // namespace
 
-GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request)
-    : graph_(std::move(graph)), rounds_(computes_in_float16(graph_)) {
-  runtime = Session::runtime_name() + (rounds_ ? ", with fp16 rounding" : "");
+GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std::move(graph)) {
+  const bool rounds = computes_in_float16(graph_);
+  runtime = Session::runtime_name() + (rounds ? ", with fp16 rounding" : "");
   outputs = graph_.main.outputs;
   for (const std::string& name : graph_.main.inputs) inputs.push_back({name, graph_.type_of(name)});
   const bool draws_noise = request.noise_as_inputs && [&] {
@@ -34,9 +34,9 @@ GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request)
                   [&](const Node& node) { found = found || node.op.starts_with("Random"); });
     return found;
   }();
-  if (rounds_ || draws_noise) graph_tools().infer_types(graph_);
+  if (rounds || draws_noise) graph_tools().infer_types(graph_);
   if (draws_noise) fix_random_ops(graph_);
-  if (rounds_) widen_to_float32(graph_, /*round=*/true);
+  if (rounds) widen_to_float32(graph_, /*round=*/true);
   remove_dead_code(graph_);
 
   constexpr int64_t kMostValuesAtOnce = int64_t{300} << 20;

@@ -19,11 +19,9 @@ class GraphRunner final : public Runner {
   /// It is in fp32 throughout, its inputs too.
   const Graph* graph() const override { return &graph_; }
 
-  bool rounds_to_float16() const { return rounds_; }
-
  private:
   Graph graph_;
-  bool rounds_ = false;
+
   bool is_large_ = false;
   std::unique_ptr<Session> session_;
 };

@@ -6,8 +6,10 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "engine/spool.h"
+#include "verify/carry.h"
 #include "verify/difference.h"
 #include "verify/divergence.h"
+#include "verify/names.h"
 #include "verify/synthetic_samples.h"
 #include "verify/transcripts.h"
 

@@ -1,7 +1,6 @@
 #include "verify/divergence.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <unordered_map>
 
@@ -13,6 +12,7 @@
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 #include "verify/difference.h"
+#include "verify/names.h"
 
 namespace snugfit {
 namespace {
@@ -43,13 +43,6 @@ const Node& maker_of(const std::string& value, const GraphIndex& index) {
 }
 
 }  // namespace
-
-std::string as_identifier(std::string_view name) {
-  std::string identifier(name.starts_with("var_") ? name.substr(4) : name);
-  for (char& c : identifier)
-    if (std::isalnum(static_cast<unsigned char>(c)) == 0) c = '_';
-  return identifier;
-}
 
 std::string first_divergence(const Graph& reference, const Sample& reference_inputs,
                              const Graph& candidate, const Sample& candidate_inputs,
@@ -113,23 +106,6 @@ std::string first_divergence(const Graph& reference, const Sample& reference_inp
                    !index.producer(name)->input(0).ends_with("/unrounded");
           },
           compare);
-  return found;
-}
-
-std::set<std::string> find_overflows(const Graph& graph, std::vector<Sample> samples) {
-  constexpr float kSafePeak = 32752;  // half of fp16's range, for inputs that we have not seen
-  constexpr float kMaskLike = -1e8F;
-  std::set<std::string> found;
-  Walker(graph, std::move(samples))
-      .advance(
-          graph.main.nodes.size(),
-          [&](const std::string& name) { return graph.type_of(name).dtype == DType::Float32; },
-          [&](size_t, const std::string& name, const Tensor& value) {
-            const auto is_large = [](float x) {
-              return std::isfinite(x) && x > kMaskLike && std::abs(x) > kSafePeak;
-            };
-            if (std::ranges::any_of(to_floats(value), is_large)) found.insert(name);
-          });
   return found;
 }
 

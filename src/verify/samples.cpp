@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "formats/numpy/numpy.h"
 #include "verify/audio.h"
-#include "verify/divergence.h"
 
 namespace snugfit {
 namespace {
@@ -147,22 +146,6 @@ std::vector<std::string> array_names(const fs::path& path) {
   return names;
 }
 
-std::map<std::string, std::string> pair_names(const std::vector<std::string>& wanted,
-                                              const std::vector<std::string>& offered) {
-  std::map<std::string, std::string> by_identifier;
-  for (const std::string& name : offered) by_identifier.emplace(as_identifier(name), name);
-  std::map<std::string, std::string> pairs;
-  for (const std::string& name : wanted) {
-    if (std::ranges::count(offered, name) > 0)
-      pairs[name] = name;
-    else if (const auto found = by_identifier.find(as_identifier(name));
-             found != by_identifier.end())
-      pairs[name] = found->second;
-  }
-  if (pairs.empty() && wanted.size() == 1 && offered.size() == 1) pairs[wanted[0]] = offered[0];
-  return pairs;
-}
-
 std::vector<std::string> names_of(const std::vector<TypedName>& inputs) {
   std::vector<std::string> names;
   for (const TypedName& input : inputs) names.push_back(input.name);
@@ -183,59 +166,6 @@ Sample fit_sample(const Sample& sample, const std::vector<TypedName>& inputs) {
                                           [&] { return fit_array(*array, input.type); }));
   }
   return fitted;
-}
-
-Carry::Carry(const std::vector<std::string>& rules, const Runner& runner) {
-  for (const std::string& rule : rules) {
-    const size_t equals = rule.find('=');
-    if (equals == std::string::npos)
-      fail("--carry {}: write it as OUTPUT_PREFIX=INPUT_PREFIX, such as out_state_=state_", rule);
-    const size_t before = input_of_.size();
-    for (const std::string& output : runner.outputs) {
-      if (!output.starts_with(rule.substr(0, equals))) continue;
-      const auto input = std::ranges::find(
-          runner.inputs, rule.substr(equals + 1) + output.substr(equals), &TypedName::name);
-      if (input != runner.inputs.end()) input_of_[output] = *input;
-    }
-    if (input_of_.size() == before) fail("--carry {} pairs no output with an input", rule);
-  }
-}
-
-Sample Carry::feed(Sample sample) const {
-  for (const auto& [output, input] : input_of_) {
-    if (const auto state = states_.find(output); state != states_.end()) {
-      sample[input.name] = state->second;
-    } else if (!sample.contains(input.name) && input.type.dims && input.type.dtype) {
-      // Of the open sizes, the first is taken for a batch and the others for a cache's length.
-      Shape shape = input.type.sizes().value_or(Shape{});
-      for (size_t axis = 0; axis < shape.size(); ++axis)
-        if (shape[axis] < 0) shape[axis] = axis == 0 && shape.size() > 1 ? 1 : 0;
-      sample[input.name] = {
-          *input.type.dtype, shape,
-          Bytes::owning(std::vector<uint8_t>(bytes_for(*input.type.dtype, element_count(shape))))};
-    }
-  }
-  return sample;
-}
-
-void Carry::remember(const Sample& outputs) {
-  for (const auto& [output, input] : input_of_) states_[output] = outputs.at(output);
-}
-
-void run_samples(Runner& runner, const Samples& samples,
-                 const std::vector<std::string>& carry_rules,
-                 const std::function<void(size_t, Sample)>& deliver) {
-  Carry carry(carry_rules, runner);
-  const auto inputs = [&](size_t i) {
-    return in_context(samples.names[i],
-                      [&] { return fit_sample(carry.feed(samples.samples[i]), runner.inputs); });
-  };
-  if (carry.empty()) return runner.run_all(samples.samples.size(), inputs, deliver);
-  for (size_t i = 0; i < samples.samples.size(); ++i) {
-    Sample outputs = runner.run(inputs(i));
-    carry.remember(outputs);
-    deliver(i, std::move(outputs));
-  }
 }
 
 }  // namespace snugfit

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "verify/carry.h"
 
 namespace snugfit {
 namespace {

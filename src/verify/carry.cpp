@@ -1,0 +1,62 @@
+#include "verify/carry.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace snugfit {
+
+Carry::Carry(const std::vector<std::string>& rules, const Runner& runner) {
+  for (const std::string& rule : rules) {
+    const size_t equals = rule.find('=');
+    if (equals == std::string::npos)
+      fail("--carry {}: write it as OUTPUT_PREFIX=INPUT_PREFIX, such as out_state_=state_", rule);
+    const size_t before = input_of_.size();
+    for (const std::string& output : runner.outputs) {
+      if (!output.starts_with(rule.substr(0, equals))) continue;
+      const auto input = std::ranges::find(
+          runner.inputs, rule.substr(equals + 1) + output.substr(equals), &TypedName::name);
+      if (input != runner.inputs.end()) input_of_[output] = *input;
+    }
+    if (input_of_.size() == before) fail("--carry {} pairs no output with an input", rule);
+  }
+}
+
+Sample Carry::feed(Sample sample) const {
+  for (const auto& [output, input] : input_of_) {
+    if (const auto state = states_.find(output); state != states_.end()) {
+      sample[input.name] = state->second;
+    } else if (!sample.contains(input.name) && input.type.dims && input.type.dtype) {
+      // Of the open sizes, the first is taken for a batch and the others for a cache's length.
+      Shape shape = input.type.sizes().value_or(Shape{});
+      for (size_t axis = 0; axis < shape.size(); ++axis)
+        if (shape[axis] < 0) shape[axis] = axis == 0 && shape.size() > 1 ? 1 : 0;
+      sample[input.name] = {
+          *input.type.dtype, shape,
+          Bytes::owning(std::vector<uint8_t>(bytes_for(*input.type.dtype, element_count(shape))))};
+    }
+  }
+  return sample;
+}
+
+void Carry::remember(const Sample& outputs) {
+  for (const auto& [output, input] : input_of_) states_[output] = outputs.at(output);
+}
+
+void run_samples(Runner& runner, const Samples& samples,
+                 const std::vector<std::string>& carry_rules,
+                 const std::function<void(size_t, Sample)>& deliver) {
+  Carry carry(carry_rules, runner);
+  const auto inputs = [&](size_t i) {
+    return in_context(samples.names[i],
+                      [&] { return fit_sample(carry.feed(samples.samples[i]), runner.inputs); });
+  };
+  if (carry.empty()) return runner.run_all(samples.samples.size(), inputs, deliver);
+  for (size_t i = 0; i < samples.samples.size(); ++i) {
+    Sample outputs = runner.run(inputs(i));
+    carry.remember(outputs);
+    deliver(i, std::move(outputs));
+  }
+}
+
+}  // namespace snugfit
