@@ -13,12 +13,12 @@ from sklearn.datasets import load_sample_images
 
 import snugfit
 from oracle import mlpackage_oracle as oracle
-from support import coreml_models, onnx_models
+from support import onnx_models
+from support.cache import cached
 from support.coreml_weights import weights_by_use
 from support.mnn_runtime import Module, mnnconvert
 from support.real_inputs import SAMPLE_RATE, prompts
 
-from .coreml_error import peer_variants
 from .measure import peer, size_of, table
 
 Sample = dict[str, np.ndarray]
@@ -49,6 +49,14 @@ def split(samples: list[Sample], unseen: int) -> tuple[list[Sample], list[Sample
     return samples[:-unseen], samples[-unseen:]
 
 
+@cached("wav2vec2-base-by-snugfit.mlpackage")
+def wav2vec2_package(path: Path) -> None:
+    """coremltools' own export overflows in fp16."""
+    snugfit.convert(
+        onnx_models.wav2vec2(), path, shape={"audio": (1, 5 * SAMPLE_RATE)}, target="ios18"
+    )
+
+
 @dataclass
 class Case:
     name: str
@@ -70,7 +78,7 @@ CASES = [
     ),
     Case(
         "wav2vec2-base",
-        lambda: coreml_models.wav2vec2("iOS18"),
+        wav2vec2_package,
         "mlpackage",
         lambda: split(speech(5, 28), 4),
         True,
@@ -80,7 +88,7 @@ CASES = [
 
 def outputs(path: Path, samples: list[Sample]) -> torch.Tensor:
     if path.suffix == ".mlpackage":
-        results = [next(iter(oracle.run(path, s, round_fp16=False).values())) for s in samples]
+        results = [next(iter(oracle.run(path, s).values())) for s in samples]
     elif path.suffix == ".mnn":
         module = Module(path)
         results = [module(sample)["logits"] for sample in samples]
@@ -107,7 +115,8 @@ def peers_file(case: Case, work: Path) -> tuple[Path, dict[str, str]]:
         peer("onnxruntime_quantize", source, theirs, "int4")
         plain = {tensor.name for tensor in onnx.load(theirs).graph.initializer}
     else:
-        theirs = peer_variants(source) / "int4_linear" / source.name
+        peer("coremltools_variants", source, work, "int4_linear")
+        theirs = work / "int4_linear" / source.name
         plain = {w.name for w in weights_by_use(theirs).values() if not w.compressed}
     weights = (tensor.name for tensor in snugfit.inspect(source).tensors if tensor.is_weight)
     return theirs, {name: "float32" for name in weights if name in plain}

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+PEERS = Path(__file__).parent / "peers"
+
 # A child's peak memory starts from its parent's, so a small parent starts each command.
 LAUNCHER = """
 import os, sys, time
@@ -48,7 +50,7 @@ def ours(*arguments: object, repeats: int = 5) -> Cost:
 
 
 def peer(script: str, *arguments: object) -> Cost:
-    return run(sys.executable, Path(__file__).parent / "peers" / f"{script}.py", *arguments)
+    return run(sys.executable, PEERS / f"{script}.py", *arguments)
 
 
 def median_seconds(call: Callable[[], object], repeats: int = 9) -> float:

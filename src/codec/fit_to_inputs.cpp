@@ -24,9 +24,9 @@ std::optional<Metric> metric_of(const InputMoments& moments, bool centered) {
   for (int64_t j = 0; j < size; ++j) mean += std::max(h(j, j), 0.0F) / static_cast<double>(size);
   // The floor gives inputs that were never seen plain rounding. With few cases for its size, a
   // layer's correlations are partly chance, so they are shrunk.
-  const auto floor = static_cast<float>(mean > 0 ? 0.01 * mean : 1);
+  const auto floor = static_cast<float>(mean > 0 ? 0.02 * mean : 1);
   const auto shrinkage = static_cast<float>(
-      std::min(1.0, 0.1 * static_cast<double>(size) / static_cast<double>(moments.cases())));
+      std::min(1.0, 0.5 * static_cast<double>(size) / static_cast<double>(moments.cases())));
   for (int64_t j = 0; j < size; ++j) h(j, j) = std::max(h(j, j), 0.0F) * (1 + shrinkage) + floor;
   if (!std::isfinite(peak_of(metric.moments.values))) return std::nullopt;
 
