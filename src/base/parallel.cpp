@@ -47,7 +47,7 @@ void throw_if_interrupted() {
 
 // Threads last for one loop. Starting one takes microseconds, and with no pool there is nothing
 // to go stale when a Python process forks, or to share between two Python threads.
-void parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
+void parallel_for(int64_t count, const std::function<void(int64_t)>& body, int most_threads) {
   WorkScope* scope = current_scope;
   std::atomic<int64_t> next = 0;
   std::mutex failure_mutex;
@@ -69,7 +69,8 @@ void parallel_for(int64_t count, const std::function<void(int64_t)>& body) {
     }
   };
   std::vector<std::thread> helpers;
-  while (scope != nullptr && std::ssize(helpers) + 1 < count && take_one(scope->idle_threads_)) {
+  while (scope != nullptr && std::ssize(helpers) + 1 < std::min<int64_t>(count, most_threads) &&
+         take_one(scope->idle_threads_)) {
     try {
       helpers.emplace_back([&] {
         current_scope = scope;
@@ -93,17 +94,20 @@ void parallel_ranges(int64_t count, int64_t grain,
 
 void for_each_tensor(const std::vector<int64_t>& element_counts,
                      const std::function<void(size_t)>& body) {
-  constexpr int64_t kLarge = 12 * kElementsPerTask;
-  std::vector<size_t> small;
-  for (size_t i = 0; i < element_counts.size(); ++i) {
-    if (element_counts[i] < kLarge) {
-      small.push_back(i);
-    } else {
-      throw_if_interrupted();
-      body(i);
-    }
+  struct Tier {
+    int64_t least_elements;
+    int most_threads;
+  };
+  int64_t above = INT64_MAX;
+  for (const Tier tier :
+       {Tier{24 * kElementsPerTask, 1}, Tier{12 * kElementsPerTask, 2}, Tier{0, INT_MAX}}) {
+    std::vector<size_t> members;
+    for (size_t i = 0; i < element_counts.size(); ++i)
+      if (element_counts[i] >= tier.least_elements && element_counts[i] < above)
+        members.push_back(i);
+    parallel_for(std::ssize(members), [&](int64_t i) { body(members[i]); }, tier.most_threads);
+    above = tier.least_elements;
   }
-  parallel_for(std::ssize(small), [&](int64_t i) { body(small[i]); });
 }
 
 }  // namespace snugfit

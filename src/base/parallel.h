@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <climits>
 #include <cstdint>
 #include <functional>
 #include <thread>
@@ -22,7 +23,8 @@ class WorkScope {
   ~WorkScope();
 
  private:
-  friend void parallel_for(int64_t count, const std::function<void(int64_t)>& body);
+  friend void parallel_for(int64_t count, const std::function<void(int64_t)>& body,
+                           int most_threads);
   friend void throw_if_interrupted();
   friend int thread_count();
 
@@ -39,15 +41,17 @@ void throw_if_interrupted();
 
 /// Calls `body` for each index. Loops may nest: an inner one gets the threads that are idle.
 /// Of several exceptions, that of the lowest index is thrown, as in a serial loop.
-void parallel_for(int64_t count, const std::function<void(int64_t)>& body);
+void parallel_for(int64_t count, const std::function<void(int64_t)>& body,
+                  int most_threads = INT_MAX);
 
 /// Calls `body(begin, end)` for each run of `grain` indices. The runs depend on nothing else, so
 /// sums that are kept by run are the same at any thread count.
 void parallel_ranges(int64_t count, int64_t grain,
                      const std::function<void(int64_t, int64_t)>& body);
 
-/// Calls `body` for each tensor. Small ones run side by side. Large ones run one at a time, to
-/// spread their own loops over the threads and so that memory follows the largest.
+/// Calls `body` for each tensor. Small ones run side by side. Larger ones spread their own loops
+/// over the threads, and run two at a time, so that one computes while the other is written. The
+/// largest run alone, so that memory follows one of them.
 void for_each_tensor(const std::vector<int64_t>& element_counts,
                      const std::function<void(size_t)>& body);
 

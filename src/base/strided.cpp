@@ -86,9 +86,14 @@ void transpose_words(const uint8_t* source, size_t rows, size_t columns, size_t 
   constexpr size_t kBand = 16;  // one cache line of the output
   const size_t square_rows = rows / 4 * 4;
   const size_t square_columns = columns / 4 * 4;
-  for (size_t top = 0; top < square_rows; top += kBand)
+  for (size_t top = 0; top < square_rows; top += kBand) {
+    // Rows that lie pages apart are beyond the CPU's own prefetching.
+    for (size_t r = top + kBand; r < std::min(top + 2 * kBand, rows) && columns <= 128; ++r)
+      for (size_t c = 0; c < columns + kBand; c += kBand)
+        __builtin_prefetch(from(r, std::min(c, columns - 1)));
     for (size_t c = 0; c < square_columns; c += 4)
       for (size_t r = top; r < std::min(top + kBand, square_rows); r += 4) copy_square(r, c);
+  }
   for (size_t r = 0; r < rows; ++r)
     for (size_t c = r < square_rows ? square_columns : 0; c < columns; ++c)
       std::memcpy(to(r, c), from(r, c), 4);

@@ -27,7 +27,7 @@ template <typename Visit>
 void for_each_run(Shape data, Shape table, const Visit& visit) {
   const int64_t count = element_count(data);
   if (count == 0) return;
-  if (data.empty()) data = table = {1};
+  if (data.empty()) data = table = Shape(1, 1);
   while (data.size() > 1 && table.back() == 1) {  // trailing axes that lie within one block
     const int64_t size = data.back();
     data.pop_back();

@@ -77,8 +77,13 @@ int64_t Matrix::rows_per_run() const {
   return round_up(divide_up(kFloatsPerRun, layout_.columns()), 16);
 }
 
+int64_t Matrix::rows_per_band() const {
+  // A transposed weight is read four cache lines at a time, or waiting for memory is all the work.
+  return contiguous_ ? rows_per_run() : round_up(64, rows_per_run());
+}
+
 int64_t Matrix::rows_per_task() const {
-  return round_up(divide_up(kElementsPerTask, layout_.columns()), rows_per_run());
+  return round_up(divide_up(kElementsPerTask, layout_.columns()), rows_per_band());
 }
 
 }  // namespace snugfit

@@ -60,13 +60,22 @@ class Matrix {
   void for_each_run(int64_t begin, int64_t end, const Visit& visit) const {
     Scratch scratch;
     const int64_t step = rows_per_run();
-    for (int64_t row = begin; row < end; row += step)
-      visit(row, rows(row, std::min(step, end - row), scratch));
+    const int64_t band = rows_per_band();
+    for (int64_t top = begin; top < end; top += band) {
+      const int64_t count = std::min(band, end - top);
+      const std::span<const float> values = rows(top, count, scratch);
+      for (int64_t row = 0; row < count; row += step)
+        visit(top + row, values.subspan(row * layout_.columns(),
+                                        std::min(step, count - row) * layout_.columns()));
+    }
   }
   int64_t rows_per_run() const;
   int64_t rows_per_task() const;
 
  private:
+  /// The runs that are read at once.
+  int64_t rows_per_band() const;
+
   FloatReader values_;
   Layout layout_;
   Shape sizes_;    // in matrix order

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <unordered_map>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -23,6 +24,36 @@ struct Wish {
   bool overrides_protection() const { return rule != nullptr && !rule->is_catch_all(); }
 };
 
+/// A saved recipe has a rule for each tensor, too many to try on each of them.
+class RuleIndex {
+ public:
+  explicit RuleIndex(const std::vector<Rule>& rules) {
+    for (size_t i = 0; i < rules.size(); ++i) {
+      const std::string_view pattern = rules[i].pattern;
+      if (pattern.find_first_of("*?[\\") != std::string_view::npos) {
+        globs_.push_back(i);
+        continue;
+      }
+      by_name_.emplace(pattern, i);
+      if (const size_t slash = pattern.find('/'); slash != std::string_view::npos)
+        by_name_.emplace(pattern.substr(slash + 1), i);
+    }
+  }
+
+  /// The rules that may match the tensor, in order.
+  std::vector<size_t> candidates(std::string_view tensor) const {
+    std::vector<size_t> found = globs_;
+    for (auto [at, end] = by_name_.equal_range(tensor); at != end; ++at)
+      found.push_back(at->second);
+    std::ranges::sort(found);
+    return found;
+  }
+
+ private:
+  std::vector<size_t> globs_;
+  std::unordered_multimap<std::string_view, size_t> by_name_;
+};
+
 class Planner {
  public:
   Planner(const Model& model, const Writer& writer, const PlanRequest& request, Surveys& surveys)
@@ -30,6 +61,7 @@ class Planner {
         writer_(writer),
         request_(request),
         surveys_(surveys),
+        rule_index_(request.rules.rules),
         matched_(request.rules.rules.size()) {
     const std::optional<Scheme> native = writer.native_scheme();
     scheme_ = request.rules.scheme.value_or(native.value_or(request.compress ? kInt8 : kFloat32));
@@ -68,7 +100,7 @@ class Planner {
     std::vector<Wish> wishes;
     const auto add = [&](const std::string& name) {
       Wish wish{can_apply(scheme_, constant, false) ? scheme_ : kFloat32};
-      for (size_t i = 0; i < matched_.size(); ++i) {
+      for (const size_t i : rule_index_.candidates(name)) {
         const Rule& rule = request_.rules.rules[i];
         if (!rule.matches(name, request_.model_names) ||
             !can_apply(rule.scheme, constant, rule.names(name)))
@@ -179,6 +211,7 @@ class Planner {
   const Writer& writer_;
   const PlanRequest& request_;
   Surveys& surveys_;
+  const RuleIndex rule_index_;
   std::vector<std::atomic<bool>> matched_;
   Scheme scheme_;
   bool must_be_lossless_;
