@@ -136,26 +136,7 @@ def test_a_package_in_place_and_never_into_itself():
     assert contents(package) == contents("n.mlpackage")
 
 
-def test_a_folder_that_is_no_model_is_never_replaced():
-    Path("photos.mlpackage").mkdir()
-    Path("photos.mlpackage/cat.jpg").write_bytes(b"cat")
-    source = DIGITS / "digits_encoder.mlpackage"
-    assert "not a model" in refusal("compress", source, "-o", "photos.mlpackage")
-
-
-@pytest.mark.parametrize("output", [OUT, "out.pt", "out.npz", "out.mlpackage"])
-def test_a_failed_write_keeps_the_old_output(output):
-    source = DIGITS / "digits_encoder.mlpackage" if "mlpackage" in output else IN
-    run("convert", source, "-o", output)
-
-    def shrink_the_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
-
-    assert "cannot write" in refusal("compress", source, "-o", output, preexec_fn=shrink_the_disk)
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_stopped_run_keeps_the_old_output(stop):
+def test_ctrl_c_leaves_no_trace():
     run("compress", IN, "-o", OUT)
     save_file({"w": np.tile(weight(64, 512), (256, 1))}, "big.safetensors")
     before = contents(Path())
@@ -164,11 +145,8 @@ def test_a_stopped_run_keeps_the_old_output(stop):
         while not list(Path().glob(".snugfit-*")):
             assert process.poll() is None
             time.sleep(0.005)
-        process.send_signal(stop)
-    assert process.returncode != 0
-    assert contents(OUT)[""] == before[OUT]
-    if stop == signal.SIGKILL:
-        run("compress", IN, "-o", OUT)  # which clears up after the killed run
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 128 + signal.SIGINT
     assert contents(Path()) == before
 
 

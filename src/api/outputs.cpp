@@ -8,7 +8,9 @@ namespace snugfit {
 
 void require_replaceable(const fs::path& output, const std::vector<fs::path>& files,
                          const std::vector<fs::path>& inputs, bool in_place) {
-  if (fs::is_directory(output) && !is_package(output) && !fs::is_empty(output))
+  // Many other kinds of folder have a Manifest.json.
+  const bool is_model = is_package(output) && fs::is_directory(output / "Data/com.apple.CoreML");
+  if (fs::is_directory(output) && !is_model && !fs::is_empty(output))
     fail("{}: is a folder that is not a model, so it is not replaced", output.string());
   if (fs::exists(output) && !fs::is_directory(output) && !fs::is_regular_file(output))
     fail("{}: is not a regular file, so it is not replaced", output.string());

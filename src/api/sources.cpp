@@ -21,7 +21,9 @@ std::shared_ptr<Model> open_file(const fs::path& path, const Options& options) {
   });
 }
 
-bool is_index(const fs::path& path) { return path.filename().native().ends_with(".index.json"); }
+bool is_index(const fs::path& path) {
+  return lowercase(path.filename().native()).ends_with(".index.json");
+}
 
 /// A .bin may be anything, so it counts only if its content is a model's.
 bool looks_like_model(const fs::path& path) {

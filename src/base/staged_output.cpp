@@ -19,6 +19,13 @@ fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+platform::Descriptor locked(const fs::path& folder) {
+  platform::Descriptor descriptor(folder, O_RDONLY | O_DIRECTORY);
+  while (flock(descriptor.number(), LOCK_EX) != 0 && errno == EINTR) {
+  }
+  return descriptor;
+}
+
 /// A live run holds a lock on its staging folder, so an unlocked one was left by a killed run.
 void remove_abandoned(const fs::path& parent) {
   std::error_code ignored;
@@ -78,13 +85,12 @@ StagedOutput::StagedOutput(const fs::path& destination) : destination_(named_pat
   if (!fs::is_directory(parent))
     fail("{}: cannot write: the folder {} does not exist", destination_.string(), parent.string());
   // Locking the parent keeps another run from taking our new folder for an abandoned one.
-  const platform::Descriptor parent_lock(parent, O_RDONLY | O_DIRECTORY);
-  flock(parent_lock.number(), LOCK_EX);
+  const platform::Descriptor parent_lock = locked(parent);
   remove_abandoned(parent);
   std::string name = (parent / kStagingPrefix).string() + "XXXXXX";
   if (mkdtemp(name.data()) == nullptr) platform::fail_with_errno(destination_, "write");
   folder_ = name;
-  flock(lock_.emplace(folder_, O_RDONLY | O_DIRECTORY).number(), LOCK_EX);
+  lock_.emplace(locked(folder_));
 }
 
 StagedOutput::~StagedOutput() {
@@ -100,6 +106,8 @@ void StagedOutput::write(ByteSpan bytes) const {
 
 void StagedOutput::commit() {
   const fs::path parent = folder_of(destination_);
+  // Two runs onto one output take turns, so that their files do not mix.
+  const platform::Descriptor turn = locked(parent);
   // MNN fixes the name of a model's weight file, so the two cannot be replaced in one step. The
   // old pair waits under another name, and no model ever has the other's weights.
   const auto weights_of = [](const fs::path& model) { return model.string() + ".weight"; };

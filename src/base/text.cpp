@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -26,11 +27,15 @@ int64_t parse_size(std::string_view text) {
                                                           {"gib", 0x1p30},
                                                           {"tib", 0x1p40}});
   text = trimmed(text);
+  const size_t digits = std::min(text.find_first_not_of("0123456789.eE+"), text.size());
+  // libc++ has std::from_chars for floats only on the newest macOS.
+  std::istringstream stream{std::string(text.substr(0, digits))};
+  stream.imbue(std::locale::classic());
   double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const std::string unit = lowercase(trimmed(text.substr(end - text.data())));
+  const bool is_number = stream >> number && stream.eof();
+  const std::string unit = lowercase(trimmed(text.substr(digits)));
   for (const auto& [name, factor] : kUnits)
-    if (error == std::errc() && name == unit && number * factor >= 1 && number * factor < 0x1p62)
+    if (is_number && name == unit && number * factor >= 1 && number * factor < 0x1p62)
       return static_cast<int64_t>(std::floor(number * factor + 1e-3));
   fail(
       "\"{}\" is not a size; give bytes, or a number with kB, MB, GB, KiB, MiB or GiB, such as "

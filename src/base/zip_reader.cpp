@@ -92,6 +92,7 @@ std::vector<ZipEntry> read_zip(const MappedFile& file) {
          file.size(), mz_zip_get_error_string(mz_zip_get_last_error(&archive)));
   const std::unique_ptr<mz_zip_archive, decltype(&mz_zip_reader_end)> closer(&archive,
                                                                              mz_zip_reader_end);
+  limits::require_at_most(limits::kTensors, mz_zip_reader_get_num_files(&archive), "members");
   std::vector<ZipEntry> entries;
   for (mz_uint i = 0; i < mz_zip_reader_get_num_files(&archive); ++i)
     if (mz_zip_reader_is_file_a_directory(&archive, i) == 0)

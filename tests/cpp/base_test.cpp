@@ -1,10 +1,13 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <fstream>
 #include <numeric>
+#include <thread>
 
 #include "base/floats.h"
 #include "base/parallel.h"
+#include "base/staged_output.h"
 #include "base/strided.h"
 #include "base/text.h"
 #include "support.h"
@@ -34,6 +37,25 @@ TEST(Cast, RefusesToMakeAnInfinityOrWrapAnInteger) {
       Error);
   EXPECT_TRUE(std::isinf(to_floats(float_tensor(DType::Float16, {1}, {INFINITY}))[0]));
   EXPECT_EQ(to_integers(Tensor::of<uint8_t>(DType::Int4, {2}, {0x78})), (Shape{-8, 7}));
+}
+
+TEST(StagedOutput, ReplacesAModelAndItsWeightFileTogether) {
+  const StagedOutput folder(fs::temp_directory_path() / "folder");
+  fs::create_directory(folder.path());
+  const fs::path model = folder.path() / "m.mnn";
+  const auto write = [&](char age) {
+    for (int i = 0; i < 50; ++i) {
+      StagedOutput output(model);
+      output.write(bytes_of(std::array{age}));
+      std::ofstream(output.path().string() + ".weight") << age;
+      output.commit();
+    }
+  };
+  std::thread other(write, 'a');
+  write('b');
+  other.join();
+  EXPECT_EQ(std::ifstream(model).get(), std::ifstream(model.string() + ".weight").get());
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder.path()), {}), 2);
 }
 
 TEST(Strided, PermutesAsIndexingDoes) {

@@ -1,6 +1,8 @@
 #include "codec/codec.h"
 
+#define XXH_INLINE_ALL
 #include <hwy/targets.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
@@ -128,6 +130,11 @@ TEST(Codec, GivesTheSameBytesOnEveryTargetAndThreadCount) {
     return results;
   };
   const std::vector<std::string> expected = encode_all(1);
+  // From x86-64. Any change to a codec's search changes it, but no other CPU may.
+  uint64_t digest = 0;
+  for (const std::string& bytes : expected)
+    digest = XXH3_64bits_withSeed(bytes.data(), bytes.size(), digest);
+  EXPECT_EQ(digest, 15445052078076401041U);
   int threads = 2;
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target | HWY_STATIC_TARGET);

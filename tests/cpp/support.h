@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <cmath>
 #include <random>
 #include <string>
 #include <vector>
@@ -13,12 +14,25 @@
 
 namespace snugfit::test {
 
-/// Student's t with five degrees of freedom: synthetic, with tails like a trained weight's.
+/// Close to Student's t with five degrees of freedom: synthetic, with tails like a trained
+/// weight's. The standard library's distributions would differ between platforms.
 inline std::vector<float> heavy_tailed(int64_t count, uint32_t seed, float spread = 0.02F) {
-  std::mt19937 generator(seed);
-  std::student_t_distribution<float> distribution(5);
+  std::mt19937_64 generator(seed);
+  const auto bell = [&] {
+    double sum = -2 * 65535.0;
+    for (uint64_t bits = generator(), part = 0; part < 4; ++part, bits >>= 16)
+      sum += static_cast<double>(bits & 0xFFFF);
+    return sum;
+  };
   std::vector<float> values(count);
-  for (float& value : values) value = spread * distribution(generator);
+  for (float& value : values) {
+    double squares = 1;
+    for (int i = 0; i < 5; ++i) {
+      const double x = bell();
+      squares += x * x / 5;
+    }
+    value = spread * static_cast<float>(bell() / std::sqrt(squares));
+  }
   return values;
 }
 

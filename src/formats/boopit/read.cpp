@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/json.h"
+#include "base/limits.h"
 #include "codec/codec.h"
 #include "codec/trits.h"
 #include "formats/boopit/boopit.h"
@@ -99,12 +100,14 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
   const MappedFile file(path);
   ByteReader reader(file.span());
   auto model = std::make_shared<Model>();
-  const std::string text =
-      without_python_floats(text_of(reader.take(reader.read<uint64_t>())), *model);
+  const ByteSpan stored = reader.take(reader.read<uint64_t>());
+  limits::require_at_most(limits::kHeaderBytes, stored.size(), "bytes of JSON");
+  const std::string text = without_python_floats(text_of(stored), *model);
   const SortedJson header = parse_sorted_json(text);
   reading_json("its header", [&] {
     if (header.at("format") != kTag)
       fail("has the format tag {}, not \"{}\"", header.at("format").dump(), kTag);
+    limits::require_at_most(limits::kTensors, header.at("tensors").size(), "tensors");
     std::vector<std::pair<int64_t, Constant>> placed;
     for (const auto& item : header.at("tensors").items())
       in_context(fmt::format("tensor \"{}\"", item.key()), [&] {
@@ -118,9 +121,14 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
     restore_ties(header.value("tied", std::vector<std::string>()), model->constants);
 
     // Read again without the tensors, to keep the order of these keys.
+    size_t keys = 0;
+    bool is_kept = true;
     const Json ordered =
-        Json::parse(text, [](int depth, Json::parse_event_t event, const Json& parsed) {
-          return depth != 1 || event != Json::parse_event_t::key || parsed != "tensors";
+        Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& parsed) {
+          if (event != Json::parse_event_t::key) return true;
+          if (depth == 1) is_kept = parsed == "config" || parsed == "extra";
+          if (is_kept) limits::require_at_most(limits::kConfigKeys, ++keys, "JSON keys");
+          return is_kept;
         });
     for (const char* key : {"config", "extra"})
       if (ordered.contains(key)) model->metadata[key] = json_text(ordered[key]);

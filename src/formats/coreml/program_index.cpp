@@ -2,6 +2,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace snugfit::coreml {
 
@@ -36,6 +37,7 @@ void ProgramIndex::add_block(const pb::Block& block, Scope& scope) {
   for (const pb::NamedType& input : block.inputs()) define_here(input);
   for (const pb::Operation& op : block.operations()) {
     operations_.push_back(&op);
+    limits::require_at_most(limits::kTensors, operations_.size(), "ops");
     for (const pb::Input& input : op.inputs()) {
       for (const pb::Binding& binding : input.value().bindings()) {
         if (binding.has_value()) continue;

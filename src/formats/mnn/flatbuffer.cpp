@@ -161,7 +161,12 @@ void Structure::place(size_t large_vector, int64_t offset) {
     point(bytes, at->second, offset);
 }
 
-TableView TableView::root(const MappedFile& file) { return {file, TableView(file, 0).follow(0)}; }
+TableView TableView::root(FlatFile& file) { return {file, TableView(file, 0).follow(0)}; }
+
+void TableView::spend(size_t elements) const {
+  if (elements > file_->budget) fail("is damaged: its fields repeat one another too often");
+  file_->budget -= elements;
+}
 
 size_t TableView::field(int slot) const {
   const size_t layout = position_ - load<int32_t>(position_);
@@ -174,18 +179,18 @@ std::vector<size_t> TableView::elements(int slot, size_t element_bytes) const {
   if (!has(slot)) return {};
   const size_t start = follow(field(slot));
   const size_t count = load<uint32_t>(start);
-  require_range(start + 4, count * element_bytes, file_->size());
+  require_range(start + 4, count * element_bytes, file_->bytes.size());
+  spend(count);
   std::vector<size_t> positions(count);
   for (size_t i = 0; i < count; ++i) positions[i] = start + 4 + i * element_bytes;
   return positions;
 }
 
 std::string TableView::text_at(size_t at) const {
-  // Any number of fields may share one text, so a small file could otherwise fill the memory.
-  constexpr uint32_t kLongest = 4096;
   const auto size = load<uint32_t>(at);
-  if (size > kLongest) fail("has a name of {} bytes; the limit is {}", size, kLongest);
-  return std::string(text_of(file_->part(at + 4, size).span()));
+  require_range(at + 4, size, file_->bytes.size());
+  spend(size / 4);
+  return std::string(text_of(file_->bytes.part(at + 4, size).span()));
 }
 
 std::string TableView::text(int slot) const {
@@ -222,11 +227,11 @@ std::vector<TableView> TableView::tables(int slot) const {
 }
 
 MappedFile TableView::vector(int slot, size_t element_bytes) const {
-  if (!has(slot)) return file_->part(0, 0);
+  if (!has(slot)) return file_->bytes.part(0, 0);
   const size_t start = follow(field(slot));
   // The length lies among the weights, whose pages must not stay resident.
-  const auto count = load_unaligned<uint32_t>(file_->part(start, 4).read().data());
-  return file_->part(start + 4, count * element_bytes);
+  const auto count = load_unaligned<uint32_t>(file_->bytes.part(start, 4).read().data());
+  return file_->bytes.part(start + 4, count * element_bytes);
 }
 
 }  // namespace snugfit::mnn

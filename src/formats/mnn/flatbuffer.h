@@ -60,10 +60,20 @@ struct Structure {
 
 Structure serialize(const Table& root);
 
+/// A file that is being read.
+struct FlatFile {
+  explicit FlatFile(const MappedFile& file) : bytes(file), budget(2 * file.size()) {}
+
+  MappedFile bytes;
+  /// Of elements to visit. Any number of fields may share one vector, so a small file could
+  /// otherwise take any time.
+  size_t budget;
+};
+
 /// A table in a file. Every access is checked against the file's size.
 class TableView {
  public:
-  static TableView root(const MappedFile& file);
+  static TableView root(FlatFile& file);
 
   bool has(int slot) const { return field(slot) != 0; }
   template <typename T>
@@ -82,20 +92,21 @@ class TableView {
   MappedFile vector(int slot, size_t element_bytes) const;
 
  private:
-  TableView(const MappedFile& file, size_t position) : file_(&file), position_(position) {}
+  TableView(FlatFile& file, size_t position) : file_(&file), position_(position) {}
 
   template <typename T>
   T load(size_t at) const {
-    require_range(at, sizeof(T), file_->size());
-    return load_unaligned<T>(file_->span().data() + at);
+    require_range(at, sizeof(T), file_->bytes.size());
+    return load_unaligned<T>(file_->bytes.span().data() + at);
   }
+  void spend(size_t elements) const;
   size_t field(int slot) const;
   size_t follow(size_t at) const { return at + load<uint32_t>(at); }
   std::string text_at(size_t at) const;
   /// The position of each element.
   std::vector<size_t> elements(int slot, size_t element_bytes) const;
 
-  const MappedFile* file_;
+  FlatFile* file_;
   size_t position_;
 };
 

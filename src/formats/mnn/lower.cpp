@@ -140,11 +140,12 @@ void collect_constants(std::vector<Constant> all, Lowered& model) {
   for (Subgraph& graph : model.net.graphs)
     for (const Op& op : graph.ops)
       if (op.rows) places[op.rows->constant];
+  size_t table_count = 0;  // they are listed first
   const auto list = [&](size_t index) {
     Constant& constant = all[index];
-    for (size_t i = 0; constant.role == Role::Product && i < model.constants.size(); ++i) {
+    for (size_t i = 0; constant.role == Role::Product && i < table_count; ++i) {
       Constant& table = model.constants[i];
-      if (table.role != Role::Table || !have_equal_rows(table, constant)) continue;
+      if (!have_equal_rows(table, constant)) continue;
       if (names.insert(constant.name).second) table.aliases.push_back(constant.name);
       return i;
     }
@@ -152,6 +153,7 @@ void collect_constants(std::vector<Constant> all, Lowered& model) {
     for (int copy = 2; !names.insert(constant.name).second; ++copy)
       constant.name = fmt::format("{} ({})", wanted, copy);
     model.constants.push_back(constant);
+    if (constant.role == Role::Table) ++table_count;
     return model.constants.size() - 1;
   };
   const auto turn = [&](size_t index) {

@@ -87,7 +87,7 @@ bool looks_like_net(ByteSpan content) {
 }
 
 std::shared_ptr<File> read_file(const fs::path& path) {
-  const MappedFile file(path);
+  FlatFile file{MappedFile(path)};
   const TableView net = TableView::root(file);
   auto model = std::make_shared<File>();
   model->files = {path};

@@ -8,6 +8,7 @@
 #include "base/bit_packing.h"
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "formats/mnn/coded_weight.h"
 
@@ -26,15 +27,21 @@ uint64_t end_of(const Shape& place, size_t count) {
 }
 
 /// One after the other along the first axis. Lazy.
-Tensor joined(const Tensor& first, const Tensor& second) {
+Tensor joined(const std::vector<Tensor>& parts) {
+  const Tensor& first = parts.front();
+  if (parts.size() == 1) return first;
   Shape shape = first.shape();
   const int64_t row = first.count() / std::max<int64_t>(shape.at(0), 1);
-  if (first.dtype() != second.dtype() || row == 0 || second.count() % row != 0)
-    fail("its parts do not fit together");
-  shape[0] += second.count() / row;
-  return Tensor::deferred(first.dtype(), shape, [=] {
-    return Bytes::owning(
-        std::string(text_of(first.bytes().span())).append(text_of(second.bytes().span())));
+  shape[0] = 0;
+  for (const Tensor& part : parts) {
+    if (part.dtype() != first.dtype() || row == 0 || part.count() % row != 0)
+      fail("its parts do not fit together");
+    shape[0] += part.count() / row;
+  }
+  return Tensor::deferred(first.dtype(), shape, [parts] {
+    std::string bytes;
+    for (const Tensor& part : parts) bytes += text_of(part.bytes().span());
+    return Bytes::owning(std::move(bytes));
   });
 }
 
@@ -52,9 +59,8 @@ class ConstantReader {
       : path_(std::move(path)), model_(model), is_ours_(is_ours) {}
 
   void add_graph(const std::vector<TableView>& ops) {
-    constexpr size_t kMostOps = 1'000'000;  // as in MNN's own check
     op_count_ += ops.size();
-    if (op_count_ > kMostOps) fail("has more than {} ops", kMostOps);
+    limits::require_at_most(limits::kTensors, op_count_, "ops");
     std::map<int64_t, std::string> blob_names;
     for (const TableView& op : ops) {
       const std::string name = op.text(op_field::Name);
@@ -254,16 +260,20 @@ class ConstantReader {
   }
 
   static Constant assembled(const Holders& holders) {
-    std::optional<Constant> whole;
-    for (const auto& [first, part] : holders.convolutions) {
-      if (!whole) {
-        whole = part;
-      } else if (first == whole->values.count()) {
-        whole->values = joined(whole->values, part.values);
-        whole->stored_bytes += part.stored_bytes;
+    if (!holders.convolutions.empty()) {
+      Constant whole = holders.convolutions.begin()->second;
+      whole.stored_bytes = 0;
+      std::vector<Tensor> parts;
+      int64_t count = 0;
+      for (const auto& [first, part] : holders.convolutions) {
+        if (!parts.empty() && first != count) continue;
+        parts.push_back(part.values);
+        count += part.values.count();
+        whole.stored_bytes += part.stored_bytes;
       }
+      whole.values = joined(parts);
+      return whole;
     }
-    if (whole) return *whole;
     const auto values = holders.blobs.find(Part::Values);
     if (values == holders.blobs.end()) return compressed_table(holders.blobs, holders.row_length);
     return {.values = values->second,

@@ -1,10 +1,9 @@
-#include <onnx/inliner/inliner.h>
-
 #include <map>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "formats/onnx/file.h"
+#include "formats/onnx/inline_functions.h"
 #include "formats/onnx/messages.h"
 #include "formats/onnx/wire.h"
 
@@ -74,16 +73,7 @@ ReadFile read_file(const fs::path& path) {
   auto& model = *google::protobuf::Arena::Create<::onnx::ModelProto>(&arena);
   if (skeleton.message.size() > INT32_MAX || !model.ParseFromString(skeleton.message))
     fail("is damaged: it is not a valid ONNX message");
-  if (model.functions_size() > 0) {
-    try {
-      ::onnx::inliner::InlineLocalFunctions(model, /*convert_version=*/true);
-    } catch (const std::exception& error) {
-      fail("its local functions cannot be inlined: {}", error.what());
-    }
-    if (model.functions_size() > 0)
-      fail("its local function \"{}\" uses another opset than the model",
-           model.functions(0).name());
-  }
+  inline_functions(model);
   DataLoader loader(path.parent_path(), std::move(skeleton.payloads));
   ReadFile result;
   result.graph = to_graph(model, std::bind_front(&DataLoader::load, &loader), result.warnings);

@@ -56,6 +56,7 @@ std::string strip(const MappedFile& message, Message type, int depth,
   std::string out;
   const Bytes bytes = message.read();  // lets go of the pages that the scan touches
   ByteReader reader(bytes.span());
+  size_t parts = 0;
   while (!reader.rest().empty()) {
     const size_t start = reader.position();
     const uint64_t tag = read_varint(reader);
@@ -72,6 +73,8 @@ std::string strip(const MappedFile& message, Message type, int depth,
     const size_t data_start = reader.position();
     reader.take(size);
     const Message inner = field_type(type, number);
+    if (inner != Message::Other)
+      limits::require_at_most(limits::kTensors, ++parts, "nodes and tensors");
     if (size > kLargestInlineBytes && type == Message::Tensor &&
         (number == kRawData || number == kFloatData)) {
       out +=

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/json.h"
+#include "base/limits.h"
 
 namespace snugfit::safetensors {
 namespace {
@@ -64,6 +65,7 @@ Container read_container(const MappedFile& file) {
   ByteReader reader(file.span());
   const SortedJson header = parse_sorted_json(text_of(reader.take(reader.read<uint64_t>())));
   if (!header.is_object()) fail("its header is not a JSON object");
+  limits::require_at_most(limits::kTensors, header.size(), "tensors");
   Container container;
   std::vector<Placed> entries;
   for (const auto& item : header.items()) {

@@ -45,7 +45,7 @@ uint64_t tar_size(std::string_view field) {
   if (field[0] == '\x80')
     for (const char byte : field.substr(4)) size = size << 8 | static_cast<uint8_t>(byte);
   else if (const std::string_view digits = trimmed(field);
-           std::from_chars(digits.begin(), digits.end(), size, 8).ec != std::errc())
+           std::from_chars(digits.data(), digits.data() + digits.size(), size, 8).ec != std::errc())
     fail("is damaged: a tar header has no size");
   return size;
 }
@@ -76,6 +76,7 @@ std::map<std::string, MappedFile> read_tar(const MappedFile& file) {
 Json json_of(const YAML::Node& node, int depth, size_t& budget) {
   if (depth > limits::kNesting || budget-- == 0)
     fail("its config nests too deeply or repeats too often");
+  if (node.IsMap()) limits::require_at_most(limits::kConfigKeys, node.size(), "config keys");
   if (node.IsMap() || node.IsSequence()) {
     Json json = node.IsMap() ? Json::object() : Json::array();
     for (const auto& child : node) {
@@ -88,7 +89,8 @@ Json json_of(const YAML::Node& node, int depth, size_t& budget) {
   }
   if (!node.IsScalar()) return nullptr;
   const std::string& text = node.Scalar();
-  if (node.Tag() == "!") return text;  // it was quoted
+  budget -= std::min(budget, text.size() / 64);  // an alias repeats it
+  if (node.Tag() == "!") return text;            // it was quoted
   if (lowercase(text) == "true" || lowercase(text) == "false") return lowercase(text) == "true";
   if (const auto integer = parse_integer(text)) return *integer;
   if (double real = 0; YAML::convert<double>::decode(node, real)) return real;
@@ -96,8 +98,9 @@ Json json_of(const YAML::Node& node, int depth, size_t& budget) {
 }
 
 std::string config_json(const MappedFile& yaml) {
+  limits::require_at_most(limits::kYamlBytes, yaml.size(), "bytes of YAML");
   try {
-    size_t budget = 1'000'000;
+    size_t budget = limits::kConfigKeys * 4;
     return json_text(json_of(YAML::Load(std::string(text_of(yaml.span()))), 0, budget));
   } catch (const YAML::Exception& error) {
     fail("its model_config.yaml is malformed: {}", error.what());

@@ -46,8 +46,8 @@ class PickleMachine {
             manage_stack(opcode)))
         fail("its pickle has the unsupported opcode {:#x} at byte {}", opcode, in_.position() - 1);
       if (owner_.objects_.size() + stack_.size() + marks_.size() + memo_.size() + copied_ >
-          limits::kPickleObjects)
-        fail("its pickle has more than the limit of {} objects", limits::kPickleObjects);
+          limits::kObjects)
+        fail("its pickle has more than the limit of {} objects", limits::kObjects);
     }
     return pop();
   }

@@ -75,7 +75,7 @@ class Reader {
   /// A pickle can share and nest objects so that a walk never ends.
   void step(int depth, size_t cost = 1) {
     steps_ += cost;
-    if (depth > limits::kNesting || steps_ > 4 * limits::kPickleObjects)
+    if (depth > limits::kNesting || steps_ > 4 * limits::kObjects)
       fail("its objects nest too deeply or repeat too often");
   }
 
@@ -137,6 +137,7 @@ class Reader {
   void collect(const Object& object, const std::string& name, int depth) {
     step(depth, 1 + name.size() / 16);
     if (is_tensor(object)) {
+      limits::require_at_most(limits::kTensors, tensors_.size() + 1, "tensors");
       tensors_.push_back({name, in_context(fmt::format("tensor \"{}\"", name),
                                            [&] { return archive_.tensor(object); })});
       return;
