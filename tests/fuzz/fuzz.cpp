@@ -1,0 +1,98 @@
+// A libFuzzer target for each parser, chosen by --parser=NAME. Whatever the file holds, a command
+// must finish or throw snugfit::Error.
+
+#include <snugfit/snugfit.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <span>
+#include <utility>
+
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Parser {
+  const char* input;
+  std::vector<const char*> outputs;
+};
+
+const std::map<std::string, Parser> kParsers{
+    {"safetensors", {"in.safetensors", {"out.safetensors"}}},
+    {"pickle", {"in.pt", {"out.pt"}}},
+    {"npy", {"in.npz", {"out.npz"}}},
+    {"boopit", {"in.boopit", {"out.safetensors"}}},
+    {"nemo", {"in.nemo", {"out.safetensors"}}},
+    {"onnx", {"in.onnx", {"out.onnx"}}},
+    {"coreml", {"in.mlpackage", {"out.mlpackage"}}},
+    {"mnn", {"in.mnn", {"out.safetensors"}}},
+    {"recipe", {"in.toml", {"out.safetensors"}}},
+    {"onnx-export", {"in.onnx", {"out.mnn", "out.mlpackage"}}},
+    {"coreml-lift", {"in.mlpackage", {"out.onnx"}}},
+};
+
+std::string parser_name;
+
+void write_file(const fs::path& path, std::string_view bytes) {
+  std::ofstream(path, std::ios::binary) << bytes;
+}
+
+/// The input is the length of the specification, the specification, and the weight file.
+void write_package(const fs::path& path, std::string_view bytes) {
+  uint32_t length = 0;
+  if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
+  bytes.remove_prefix(std::min(bytes.size(), sizeof length));
+  const fs::path data = path / "Data/com.apple.CoreML";
+  fs::create_directories(data / "weights");
+  write_file(
+      path / "Manifest.json",
+      R"({"itemInfoEntries": {"m": {"path": "com.apple.CoreML/model.mlmodel"}}, "rootModelIdentifier": "m"})");
+  write_file(data / "model.mlmodel", bytes.substr(0, length));
+  write_file(data / "weights/weight.bin", bytes.substr(std::min<size_t>(length, bytes.size())));
+}
+
+template <typename Command>
+bool is_accepted(const Command& command) {
+  try {
+    const auto result = command();
+    snugfit::to_text(result);
+    snugfit::to_json(result);
+    return true;
+  } catch (const snugfit::Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
+  for (const std::string_view word : std::span(*words, *count))
+    if (word.starts_with("--parser=")) parser_name = word.substr(word.find('=') + 1);
+  return 0;
+}
+
+/// Works in the current folder, where the recipes' model is weights.safetensors.
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const Parser& parser = kParsers.at(parser_name);
+  fs::path model = parser.input;
+  (model.extension() == ".mlpackage" ? write_package : write_file)(
+      model, {reinterpret_cast<const char*>(data), size});
+  snugfit::Options options{.threads = 1};
+  if (model.extension() == ".toml") options.recipe = std::exchange(model, "weights.safetensors");
+
+  // A small file may rightly repeat its values, and writing them all would only slow the search.
+  int64_t values = 0;
+  const auto inspect = [&] {
+    snugfit::ModelInfo info = snugfit::inspect(model, options);
+    values = info.parameters;
+    return info;
+  };
+  if (!is_accepted(inspect) || values > 1 << 18) return 0;
+  for (const char* output : parser.outputs)
+    if (!is_accepted([&] { return snugfit::compress(model, output, options); }))
+      is_accepted([&] { return snugfit::convert(model, output, options); });
+  return 0;
+}
