@@ -12,6 +12,6 @@ set(traced_sources ${library_sources})
 list(REMOVE_ITEM traced_sources ${loop_sources})
 set_property(SOURCE ${traced_sources} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
 
-add_executable(snugfit_fuzz tests/fuzz/fuzz.cpp)
-target_link_libraries(snugfit_fuzz PRIVATE snugfit snugfit_internal)
+add_executable(snugfit_fuzz tests/fuzz/fuzz.cpp tests/fuzz/protobuf_mutation.cpp)
+target_link_libraries(snugfit_fuzz PRIVATE snugfit snugfit_internal protobuf::libprotobuf)
 target_link_options(snugfit_fuzz PRIVATE -fsanitize=fuzzer)

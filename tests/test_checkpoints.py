@@ -244,7 +244,7 @@ def test_a_damaged_npz_is_noticed():
 
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 def test_nemo(mode):
-    state = unit().state_dict()
+    state = nn.Linear(8, 4).state_dict()
     torch.save(state, "model_weights.ckpt")
     config = (
         b"encoder:\n  d_model: 512\n  xscaling: false\n  eps: 1.0e-05\n  name: '7'\n  n: null\n"

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include <mutex>
+
 #include "base/error.h"
 #include "base/platform.h"
 
@@ -30,15 +32,32 @@ struct MappedFile::Mapping {
     if (start != nullptr) munmap(start, size);
   }
 
+  /// A fault may map a whole huge page, so as much is released. No page is ever dirty.
   void release(ByteSpan part) const {
-    // A fault may map a whole huge page, so release as much. No page is ever dirty.
-    constexpr size_t kMargin = size_t{2} << 20;
+    if (part.empty()) return;
     const size_t offset = part.data() - start;
-    const size_t first = offset / kMargin * kMargin;
-    const size_t last = std::min<size_t>(size, round_up(offset + part.size(), kMargin));
-    if (first < last) madvise(start + first, last - first, MADV_DONTNEED);
+    const size_t first = offset / kChunk;
+    const size_t end = divide_up(offset + part.size(), kChunk);
+    if (part.size() >= kChunk / 8) return release_chunks(first, end);
+    // Small tensors share their chunks, which would else be mapped again for each of them.
+    const std::scoped_lock lock(mutex);
+    for (size_t chunk = first; chunk < end; ++chunk) {
+      std::erase(recent_chunks, chunk);
+      recent_chunks.push_back(chunk);
+      if (recent_chunks.size() <= kRecentChunks) continue;
+      release_chunks(recent_chunks.front(), recent_chunks.front() + 1);
+      recent_chunks.erase(recent_chunks.begin());
+    }
   }
 
+  void release_chunks(size_t first, size_t end) const {
+    madvise(start + first * kChunk, std::min(size, end * kChunk) - first * kChunk, MADV_DONTNEED);
+  }
+
+  static constexpr size_t kChunk = size_t{2} << 20;
+  static constexpr size_t kRecentChunks = 4;
+  mutable std::mutex mutex;
+  mutable std::vector<size_t> recent_chunks;
   std::filesystem::path path;
   uint8_t* start = nullptr;
   size_t size = 0;

@@ -7,6 +7,7 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/error.h"
@@ -102,13 +103,20 @@ std::string natural_key(std::string_view name) {
 }
 
 std::string printable(std::string_view text) {
+  using nlohmann::json;
+  const bool is_ascii = std::ranges::all_of(text, [](uint8_t byte) { return byte < 0x80; });
+  const std::string valid =
+      is_ascii ? std::string(text)
+               : json::parse(json(text).dump(-1, ' ', false, json::error_handler_t::replace))
+                     .get<std::string>();
   std::string shown;
-  for (const char c : text) {
-    const auto byte = static_cast<unsigned char>(c);
-    if ((byte < 0x20 && c != '\n') || byte == 0x7F)
+  for (const uint8_t byte : valid) {
+    const bool is_c1 = byte >= 0x80 && byte < 0xA0 && shown.back() == '\xC2';
+    if (is_c1) shown.pop_back();
+    if ((byte < 0x20 && byte != '\n') || byte == 0x7F || is_c1)
       shown += fmt::format("\\x{:02x}", byte);
     else
-      shown += c;
+      shown += static_cast<char>(byte);
   }
   return shown;
 }

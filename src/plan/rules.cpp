@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#define TOML_HEADER_ONLY 1
-#define TOML_ENABLE_FORMATTERS 0
-#include <toml++/toml.h>
-
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "plan/toml.h"
 
 namespace snugfit {
 namespace {
@@ -38,8 +36,20 @@ std::string text_field(const toml::table& table, std::string_view key) {
   return *text;
 }
 
+/// toml++ recurses for each part of a dotted key.
+void require_shallow(std::string_view text) {
+  limits::require_at_most(limits::kHeaderBytes, text.size(), "bytes");
+  size_t parts = 0;
+  for (size_t i = 1; i < text.size(); ++i) {
+    if (text[i] == '\n') parts = 0;
+    if (text[i] == '.' && text[i - 1] != '.')
+      limits::require_at_most(limits::kNesting, ++parts, "dotted parts in a line");
+  }
+}
+
 Rules parse_recipe(const fs::path& path, const Options& options) {
   const MappedFile file(path);
+  require_shallow(text_of(file.span()));
   toml::table recipe;
   try {
     recipe = toml::parse(text_of(file.span()));

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/strided.h"
+#include "base/text.h"
 #include "python/bindings.h"
 #include "snugfit/snugfit.h"
 
@@ -50,13 +51,19 @@ std::function<bool()> signal_poller() {
 
 NB_MODULE(_core, module) {
   namespace nb = nanobind;
-  const nb::exception<snugfit::Error> error(module, "Error");
-  const nb::exception<snugfit::CheckFailed> check_failed(module, "CheckFailed", error);
+  static const nb::handle error = nb::exception<snugfit::Error>(module, "Error").release();
+  static const nb::handle check_failed =
+      nb::exception<snugfit::CheckFailed>(module, "CheckFailed", error).release();
+  // Messages quote files, whose bytes need not be text.
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
     } catch (const snugfit::Interrupted&) {
       if (PyErr_Occurred() == nullptr) PyErr_SetNone(PyExc_KeyboardInterrupt);
+    } catch (const snugfit::CheckFailed& failure) {
+      PyErr_SetString(check_failed.ptr(), snugfit::printable(failure.what()).c_str());
+    } catch (const snugfit::Error& failure) {
+      PyErr_SetString(error.ptr(), snugfit::printable(failure.what()).c_str());
     }
   });
   module.attr("version") = snugfit::version();

@@ -129,7 +129,8 @@ void check_cases(
     for (int64_t row = 0; row < end - begin; ++row) {
       bool right = true;
       for (size_t i = row * width; i < (row + 1) * width; ++i) {
-        right &= std::isfinite(logits[i]) & std::isfinite(expected[i]) &
+        right &= static_cast<int>(std::isfinite(logits[i])) &
+                 static_cast<int>(std::isfinite(expected[i])) &
                  ((logits[i] > 0) == (expected[i] > 0));
         least = std::min(least, std::abs(logits[i]));
       }

@@ -77,7 +77,7 @@ def fuzz(parser, seconds):
 def main(seconds="300", *parsers):
     if not (BUILD / "corpus").exists():
         gather_seeds()
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(int(os.environ.get("FUZZ_JOBS", os.cpu_count()))) as pool:
         return (
             0 if all(list(pool.map(lambda name: fuzz(name, seconds), parsers or PATTERNS))) else 1
         )

@@ -11,6 +11,8 @@
 #include <span>
 #include <utility>
 
+#include "protobuf_mutation.h"
+
 namespace {
 
 namespace fs = std::filesystem;
@@ -40,18 +42,23 @@ void write_file(const fs::path& path, std::string_view bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
 }
 
-/// The input is the length of the specification, the specification, and the weight file.
-void write_package(const fs::path& path, std::string_view bytes) {
+/// A package's input is the length of the specification, the specification, and the weight file.
+std::pair<std::string_view, std::string_view> package_parts(std::string_view bytes) {
   uint32_t length = 0;
   if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
   bytes.remove_prefix(std::min(bytes.size(), sizeof length));
+  return {bytes.substr(0, length), bytes.substr(std::min<size_t>(length, bytes.size()))};
+}
+
+void write_package(const fs::path& path, std::string_view bytes) {
+  const auto [specification, weights] = package_parts(bytes);
   const fs::path data = path / "Data/com.apple.CoreML";
   fs::create_directories(data / "weights");
   write_file(
       path / "Manifest.json",
       R"({"itemInfoEntries": {"m": {"path": "com.apple.CoreML/model.mlmodel"}}, "rootModelIdentifier": "m"})");
-  write_file(data / "model.mlmodel", bytes.substr(0, length));
-  write_file(data / "weights/weight.bin", bytes.substr(std::min<size_t>(length, bytes.size())));
+  write_file(data / "model.mlmodel", specification);
+  write_file(data / "weights/weight.bin", weights);
 }
 
 template <typename Command>
@@ -72,6 +79,28 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** words) {
   for (const std::string_view word : std::span(*words, *count))
     if (word.starts_with("--parser=")) parser_name = word.substr(word.find('=') + 1);
   return 0;
+}
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  std::mt19937 random(seed);
+  const std::string bytes(reinterpret_cast<const char*>(data), size);
+  std::optional<std::string> changed;
+  if (parser_name.starts_with("onnx")) changed = mutated_message(bytes, random);
+  if (parser_name.starts_with("coreml")) {
+    const auto [specification, weights] = package_parts(bytes);
+    if (const auto message = mutated_message(std::string(specification), random)) {
+      const auto length = static_cast<uint32_t>(message->size());
+      changed = std::string(reinterpret_cast<const char*>(&length), sizeof length)
+                    .append(*message)
+                    .append(weights);
+    }
+  }
+  if (!changed || changed->size() > most || random() % 4 == 0)
+    return LLVMFuzzerMutate(data, size, most);
+  std::ranges::copy(*changed, data);
+  return changed->size();
 }
 
 /// Works in the current folder, where the recipes' model is weights.safetensors.

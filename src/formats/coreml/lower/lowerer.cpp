@@ -29,6 +29,14 @@ DType program_type(DType dtype) {
   }
 }
 
+Lowerer::Lowerer(const Graph& graph, Package& package)
+    : TensorOps(package), graph(graph), index(graph) {
+  for_each_node(graph.main, [&](const Node& node) {
+    const Tensor* table = node.is("Gather") ? graph.constant(node.input(0)) : nullptr;
+    if (table != nullptr && table->rank() == 2) tables.emplace(node.input(0), *table);
+  });
+}
+
 void Lowerer::lower_nodes(const Body& body) {
   const Node* const outer = node_;
   for (const Node& node : body.nodes) {

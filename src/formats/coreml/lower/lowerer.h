@@ -21,7 +21,7 @@ DType program_type(DType dtype);
 /// Lowers the nodes of a graph one by one. What a lowering throws is gathered as a refusal.
 class Lowerer : public TensorOps {
  public:
-  Lowerer(const Graph& graph, Package& package) : TensorOps(package), graph(graph), index(graph) {}
+  Lowerer(const Graph& graph, Package& package);
 
   void lower_nodes(const Body& body);
   /// Throws, naming every node that was refused.
@@ -56,6 +56,8 @@ class Lowerer : public TensorOps {
 
   const Graph& graph;
   const GraphIndex index;
+  /// The matrices that a Gather looks rows up in.
+  std::map<std::string, Tensor> tables;
 
  private:
   void lower_node(const Node& node);

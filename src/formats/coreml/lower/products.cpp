@@ -11,12 +11,9 @@ namespace {
 /// time in that order, and then the look-up table serves both.
 Var transposed_weight(Lowerer& to, const std::string& name) {
   const Tensor weight = permuted(*to.graph.constant(name), {1, 0});
-  for (const auto& [other, table] : to.graph.constants) {
-    const auto looks_up = [&](const Node* user) { return user->is("Gather"); };
-    if (table.shape() == weight.shape() && std::ranges::any_of(to.index.users(other), looks_up) &&
-        find_equal_tensors({table, weight})[1] == 0)
+  for (const auto& [other, table] : to.tables)
+    if (table.shape() == weight.shape() && find_equal_tensors({table, weight})[1] == 0)
       return to.value(other);
-  }
   return to.weight(name, "transposed", weight);
 }
 
