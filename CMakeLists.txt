@@ -58,7 +58,7 @@ endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|python)/")
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.cpp src/codec/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.cpp src/codec/*.cpp src/verify/difference.cpp)
 if(NOT SNUGFIT_SANITIZE)
   set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

@@ -1,10 +1,12 @@
 """Every command, format and scheme, from the shell and from Python, slowest beside its peer first.
 
 A peer is timed as a call; for the shell, the time of starting Python and importing it is added.
+Like ours, its output is synced.
 """
 
 import contextlib
 import functools
+import os
 import shutil
 import sys
 import time
@@ -129,7 +131,8 @@ def measure(job: Job) -> list[object]:
     label = f"`{' '.join(words).partition(' --inputs')[0].partition(' --max-size')[0]}`"
     if found := calls.peer_for(job.command, *job.paths, **job.options):
         module, call = found
-        theirs = least_seconds(call)
+        writes = job.command in ("compress", "convert")
+        theirs = least_seconds(lambda: (call(), writes and os.sync()))
         return [
             label,
             shell,

@@ -17,7 +17,7 @@ from safetensors.torch import load_file, save_file
 
 from oracle import mlpackage_oracle as oracle
 from support import boopit_reference
-from support.mnn_runtime import Module, converter_arguments
+from support.mnn_runtime import MODES, Module, converter_arguments
 
 Tensors = dict[str, torch.Tensor]
 MNN_FLAGS = {
@@ -77,11 +77,13 @@ def simplify(source: str, output: str) -> None:
     onnxruntime.InferenceSession(source, options)
 
 
-def outputs(path: str, inputs: str) -> object:
+def outputs(path: str, inputs: str, modes: list[str]) -> object:
     feed = dict(np.load(inputs))
     if path.endswith(".onnx"):
         return onnxruntime.InferenceSession(path).run(None, feed)
-    return Module(path, threads=2)(feed) if path.endswith(".mnn") else oracle.run(Path(path), feed)
+    if path.endswith(".mnn"):
+        return [Module(path, mode, threads=2)(feed) for mode in modes]
+    return oracle.run(Path(path), feed)
 
 
 def differences(reference: str, candidate: str) -> object:
@@ -115,7 +117,8 @@ def peer_for(
     if command in ("run", "verify"):
         if not inputs:
             return module, lambda: differences(source, other)
-        return module, lambda: [outputs(path, inputs) for path in (source, other) if path]
+        modes = list(MODES) if other else ["default"]
+        return module, lambda: [outputs(path, inputs, modes) for path in (source, other) if path]
     if command in ("inspect", "sweep"):
         return None
     if module == "torch" and (last == ".boopit" or scheme in ("float32", "float16", "int8")):
@@ -125,9 +128,7 @@ def peer_for(
     if kind == last == ".onnx" and scheme == "float32":
         return module, lambda: simplify(source, theirs)
     if kind == last == ".onnx" and scheme in ("int8", "int4"):
-        return "onnxruntime.quantization", lambda: script(
-            "onnxruntime_quantize", source, theirs, scheme
-        )
+        return module, lambda: script("onnxruntime_quantize", source, theirs, scheme)
     if kind == last == ".mlpackage" and scheme in COREML_VARIANTS:
         return module, lambda: script(
             "coremltools_variants", source, "theirs", COREML_VARIANTS[scheme]

@@ -72,6 +72,9 @@ def main() -> None:
     inputs, outputs, draws = lists
     shapes, noises = draws[::2], draws[1::2]
     pools = [receive() for _ in noises]
+    # Before the model loads, so that the caller can get on with its other work meanwhile.
+    send(np.frombuffer(MNN.version().encode(), "uint8"))
+    channel.flush()
     settings = {"backend": 0, "memory": int(memory), "numThread": int(threads)}
     runtime = MNN.nn.create_runtime_manager((settings,))
 
@@ -81,7 +84,6 @@ def main() -> None:
     # Noise is fed in place of a random op's result, so its shape must be worked out first.
     sizers = [load(inputs + noises[:i], [shape]) for i, shape in enumerate(shapes)]
     model = load(inputs + noises, outputs)
-    send(np.frombuffer(MNN.version().encode(), "uint8"))
     while True:
         channel.flush()
         read("int64", 1)

@@ -1,10 +1,13 @@
 #include "verify/difference.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/floats.h"
+#include "codec/grid_kernels.h"
 
 namespace snugfit {
 namespace {
@@ -12,6 +15,14 @@ namespace {
 /// Against a reference of zeros, the error is absolute.
 double relative(double squared_error, double squared_reference) {
   return std::sqrt(squared_error / (squared_reference > 0 ? squared_reference : 1));
+}
+
+/// Not finite if any value is not.
+float largest_difference(std::span<const float> a, std::span<const float> b,
+                         std::vector<float>& scratch) {
+  scratch.resize(a.size());
+  std::ranges::transform(a, b, scratch.begin(), std::minus());
+  return peak_of(scratch);
 }
 
 }  // namespace
@@ -42,10 +53,29 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
     result_.max_difference = std::max(result_.max_difference, std::abs(actual - expected));
   };
   if (is_float(reference.dtype()) || is_float(candidate.dtype())) {
-    const std::vector<float> expected = to_floats(reference);
-    const std::vector<float> actual = to_floats(candidate);
-    for (size_t i = 0; i < expected.size(); ++i) add_pair(expected[i], actual[i]);
-    if (!sample.empty()) count_decisions(expected, actual, reference, sample);
+    const auto reader = [](const Tensor& t) {
+      return FloatReader(is_float(t.dtype()) ? t : cast(t, DType::Float32));
+    };
+    const FloatReader first = reader(reference);
+    const FloatReader second = reader(candidate);
+    std::array<std::vector<float>, 3> scratch;
+    for (int64_t at = 0; at < reference.count(); at += kFloatsPerRun) {
+      const int64_t size = std::min(kFloatsPerRun, reference.count() - at);
+      const std::span<const float> expected = first.read(at, size, scratch[0]);
+      const std::span<const float> actual = second.read(at, size, scratch[1]);
+      const float largest = largest_difference(expected, actual, scratch[2]);
+      if (!std::isfinite(largest)) {
+        for (int64_t i = 0; i < size; ++i) add_pair(expected[i], actual[i]);
+        continue;
+      }
+      const ErrorSums sums = sum_errors(expected, actual);
+      own = {own.error + sums.squared_error, own.reference + sums.squared_signal,
+             own.candidate + sum_errors(actual, expected).squared_signal};
+      result_.max_difference = std::max<double>(result_.max_difference, largest);
+    }
+    if (!sample.empty())
+      count_decisions(first.read(0, reference.count(), scratch[0]),
+                      second.read(0, reference.count(), scratch[1]), reference, sample);
   } else {
     const Shape expected = to_integers(reference);
     const Shape actual = to_integers(candidate);
