@@ -1,6 +1,7 @@
 """What users install, tried outside the checkout with none of our environments active."""
 
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -8,7 +9,12 @@ from pathlib import Path
 
 import pytest
 
+from oracle import mlpackage_oracle as oracle
+from support import boopit_reference
+from support import fastconformer as fc
 from support.cli import DIGITS, ROOT
+from support.coreml_export import error, judge
+from support.pocket_tts import pocket_tts
 
 pytestmark = pytest.mark.full
 
@@ -29,13 +35,38 @@ def call(*command, **environment):
     return done.stdout
 
 
-def install(requirement):
-    call(PYTHON, "-m", "venv", "venv")
-    call("venv/bin/pip", "install", requirement)
-    assert "int4_linear" in call("venv/bin/snugfit", "sweep", DIGITS, "-o", "out")
+def do_the_five_jobs(snugfit):
+    """Each result is judged by its own runtime or loader, from the tests' environment."""
+    assert "int4_linear" in call(snugfit, "sweep", DIGITS, "-o", "out")
+    assert oracle.check(Path("out/int4_linear/digits_encoder.mlpackage")) == []
+
+    cohere, sample = fc.seeded(fc.Cohere(24, **fc.TINY)), fc.cohere_sample(3001)
+    call(snugfit, "convert", cohere.save(Path("cohere")), "-o", "cohere.mlpackage")
+    assert (
+        error(
+            judge("cohere.mlpackage", sample)["hidden_states"], fc.cohere_reference(cohere, sample)
+        )
+        < 1e-2
+    )
+
+    flow = pocket_tts("tiny") / "flow_lm_flow.onnx"
+    call(snugfit, "compress", flow, "-o", "flow.mnn", "--scheme", "int8-asym")
+    assert "low memory" in call(snugfit, "verify", flow, "flow.mnn")
+
     unit = ROOT / "examples/datapath/int8/SIB.pt"
-    verdict = call("venv/bin/snugfit", "verify", unit, unit, "--mlp", "relu", "--exhaustive")
-    assert "PASSED" in verdict
+    call(snugfit, "compress", unit, "-o", "unit.boopit", "--scheme", "ternary", "--max-size", "1MB")
+    header, _ = boopit_reference.split(Path("unit.boopit").read_bytes())
+    assert header["tensors"]["net.0.weight"]["kind"] == "ternary"
+
+    runpy.run_path(unit.parents[1] / "tables.py")["write_tables"](Path("tables"))
+    check = "--mlp", "relu", "--truth", "tables/SIB.npz", "--exhaustive"
+    assert "PASSED" in call(snugfit, "verify", unit, *check)
+
+
+def install(location):
+    call(PYTHON, "-m", "venv", "venv")
+    call("venv/bin/pip", "install", f"snugfit[mnn] @ {location}")
+    do_the_five_jobs("venv/bin/snugfit")
     loaded = call("venv/bin/python", "-c", "import snugfit; print(open('/proc/self/maps').read())")
     assert "/snugfit/env-" not in loaded
 
@@ -43,7 +74,7 @@ def install(requirement):
 def test_the_wheel():
     call(ROOT / "dev", "wheel", PYTHON=PYTHON)
     [wheel] = (ROOT / "dist").glob("*.whl")
-    install(wheel)
+    install(wheel.as_uri())
     call("venv/bin/pip", "install", "torch")
     use = "snugfit.save({'w': torch.randn(4, 4)}, 'w.pt', 'int8'); print(*torch.load('w.pt'))"
     for imports in ("import snugfit, torch", "import torch, snugfit"):

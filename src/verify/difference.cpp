@@ -54,7 +54,8 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
   };
   if (is_float(reference.dtype()) || is_float(candidate.dtype())) {
     const auto reader = [](const Tensor& t) {
-      return FloatReader(is_float(t.dtype()) ? t : cast(t, DType::Float32));
+      return FloatReader(is_float(t.dtype()) && bits_of(t.dtype()) <= 32 ? t
+                                                                         : cast(t, DType::Float32));
     };
     const FloatReader first = reader(reference);
     const FloatReader second = reader(candidate);
