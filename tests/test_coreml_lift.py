@@ -308,12 +308,16 @@ def test_ops_that_cannot_run_are_all_named():
 
 @pytest.mark.full
 @pytest.mark.parametrize("target", ["iOS17", "iOS18"])
-@pytest.mark.parametrize(
-    ("package", "samples"),
-    [
-        (coreml_models.whisper_encoder, coreml_models.whisper_samples),
-        (coreml_models.wav2vec2, coreml_models.wav2vec2_samples),
-    ],
-)
-def test_trained_models_agree_with_the_oracle(package, samples, target):
-    assert_agrees(samples()[0], 1e-2, package(target))
+def test_whisper_agrees_with_the_oracle(target):
+    assert_agrees(coreml_models.whisper_samples()[0], 1e-2, coreml_models.whisper_encoder(target))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("target", ["iOS17", "iOS18"])
+def test_wav2vec2_overflows_as_in_the_oracle_and_agrees_in_float32(target):
+    package, sample = coreml_models.wav2vec2(target), coreml_models.wav2vec2_samples()[0]
+    for runtime in (oracle, snugfit):
+        assert np.isnan(runtime.run(package, sample)["logits"]).all()
+    run("convert", package, "-o", "out.onnx", "--precision", "float32")
+    expected = oracle.run(package, sample, round_fp16=False)["logits"]
+    assert error(run_onnx("out.onnx", sample)["logits"], expected) < 1e-4

@@ -62,6 +62,17 @@ def test_mnn_ops_that_all_share_one_long_vector():
     assert "repeat one another" in refusal("inspect", "in.mnn")
 
 
+@pytest.mark.parametrize("suffix", ["mlpackage", "mnn"])
+@pytest.mark.parametrize(
+    "attribute", ["strides = [0]", f"dilations = [{2**62}]", f"pads = [0, {2**63 - 1}]"]
+)
+def test_a_window_that_no_arithmetic_holds(attribute, suffix):
+    graph = f"g (float[1, 2, 9] x) => (float[1, 2, n] y) {{ y = Conv<{attribute}>(x, w) }}"
+    save(graph, w=weight(2, 2, 3))
+    message = refusal("convert", "in.onnx", "-o", f"out.{suffix}")
+    assert f'"{attribute.split()[0]}", which must be from' in message
+
+
 @pytest.mark.parametrize("suffix", ["safetensors", "pt", "npz", "boopit", "onnx", "mnn"])
 def test_a_file_cut_anywhere(suffix):
     save("g (float[1, 32] x) => (float[1, 4] y) { y = MatMul(x, w) }", w=weight(32, 4))

@@ -19,6 +19,8 @@ constexpr size_t kTensors = 2'000'000;
 constexpr size_t kObjects = 16'000'000;
 /// In a config, whose keys keep their order and are found by a linear search.
 constexpr size_t kConfigKeys = 100'000;
+/// A stride, dilation, kernel size or count of groups: times any size, it still fits 64 bits.
+constexpr int64_t kWindow = int64_t{1} << 20;
 /// How many times larger than its file a decompressed or broadcast tensor may be.
 constexpr int64_t kExpansion = 2048;
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "base/error.h"
@@ -140,6 +141,7 @@ std::string to_text(const SweepResult& result) {
   Table table("llrrrrrlrr", {"variant", "component", "size", "ratio", "bits", "weight error",
                              "worst tensor", "needs", compared ? "output error" : ""});
   std::vector<TensorResult> noted;
+  std::set<std::pair<std::string, std::string>> seen;
   std::string changes;
   for (size_t i = 0; i < result.components.size(); ++i) {
     const WriteResult& model = result.variants.front().models[i];
@@ -159,12 +161,9 @@ std::string to_text(const SweepResult& result) {
                  comparison && comparison->transcripts
                      ? error_text(comparison->transcripts->word_error_rate) + " of words"
                      : ""});
-      for (const TensorResult& tensor : model.tensors) {
-        const auto same = [&](const TensorResult& t) {
-          return t.name == tensor.name && t.note == tensor.note;
-        };
-        if (!tensor.note.empty() && std::ranges::none_of(noted, same)) noted.push_back(tensor);
-      }
+      for (const TensorResult& tensor : model.tensors)
+        if (!tensor.note.empty() && seen.emplace(tensor.name, tensor.note).second)
+          noted.push_back(tensor);
     }
   }
   const std::string notes = changes + notes_text(noted);

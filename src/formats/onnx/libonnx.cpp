@@ -5,8 +5,10 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/onnx/messages.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
@@ -58,6 +60,21 @@ const ::onnx::OpSchema* schema_of(const Node& node, const Graph& graph) {
   return ::onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(opset->second), node.domain);
 }
 
+/// Inference and the lowerings divide by some attributes, and multiply sizes by others.
+void require_in_range(const Node& node, const std::string& key, std::span<const int64_t> values) {
+  static const std::set<std::string> kFactors{"blocksize",    "dilations",    "group",
+                                              "kernel_shape", "kv_num_heads", "num_groups",
+                                              "num_outputs",  "q_num_heads",  "strides"};
+  if (key == "starts" || key == "ends" || key == "start" || key == "end") return;  // are clamped
+  const bool is_factor = kFactors.contains(key);
+  const int64_t most = is_factor ? limits::kWindow : limits::kElements;
+  const int64_t least = is_factor ? 1 : -most;
+  for (const int64_t value : values)
+    if (value < least || value > most)
+      fail("{} has {} in \"{}\", which must be from {} to {}", node.label(), value, key, least,
+           most);
+}
+
 /// libonnx's inference trusts a node to have the operands and attributes that its op requires.
 void require_operands(const Node& node, const Graph& graph) {
   const ::onnx::OpSchema* schema = schema_of(node, graph);
@@ -73,6 +90,11 @@ void require_operands(const Node& node, const Graph& graph) {
   for (const auto& [key, attribute] : schema->attributes())
     if (attribute.required && !node.attributes.contains(key))
       fail("{} lacks its attribute \"{}\"", node.label(), key);
+  if (!node.domain.empty()) return;
+  for (const auto& [key, attribute] : node.attributes) {
+    if (const auto* one = std::get_if<int64_t>(&attribute)) require_in_range(node, key, {one, 1});
+    if (const auto* many = std::get_if<Shape>(&attribute)) require_in_range(node, key, *many);
+  }
 }
 
 /// The node's definition, as a graph with the node's own input and output names.

@@ -3,6 +3,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/onnx/messages.h"
 #include "graph/editing.h"
 
@@ -222,9 +223,11 @@ ValueType to_value_type(const ::onnx::TypeProto& type) {
   ValueType result{onnx_type(type.tensor_type().elem_type())};
   if (!type.tensor_type().has_shape()) return result;
   result.dims.emplace();
-  for (const auto& dim : type.tensor_type().shape().dim())
-    result.dims->push_back(
-        {dim.has_dim_value() ? std::max<int64_t>(dim.dim_value(), -1) : -1, dim.dim_param()});
+  for (const auto& dim : type.tensor_type().shape().dim()) {
+    const bool is_size =
+        dim.has_dim_value() && dim.dim_value() >= 0 && dim.dim_value() <= limits::kElements;
+    result.dims->push_back({is_size ? dim.dim_value() : -1, dim.dim_param()});
+  }
   return result;
 }
 
