@@ -73,6 +73,27 @@ def test_a_window_that_no_arithmetic_holds(attribute, suffix):
     assert f'"{attribute.split()[0]}", which must be from' in message
 
 
+@pytest.mark.parametrize(
+    ("length", "nodes"),
+    [
+        (2**36, "y = Add(x, x)"),
+        (2**36, "y = ConstantOfShape<value = int64[1] {0}>(x)"),
+        (2**36, "y = Expand(x, x)"),
+        (
+            "1, 1",
+            "h0 = Neg(x) "
+            + " ".join(f"h{i + 1} = Gather(h{i}, h{i})" for i in range(40))
+            + " y = Neg(h40)",
+        ),
+    ],
+    ids=["values", "rank", "broadcast", "doubling"],
+)
+def test_a_declared_size_does_not_become_that_many_objects(length, nodes):
+    save(f"g (int64[{length}] x) => (int64[] y) {{ {nodes} }}")
+    run("convert", "in.onnx", "-o", "out.onnx")
+    assert Path("out.onnx").stat().st_size < 10_000
+
+
 @pytest.mark.parametrize("suffix", ["safetensors", "pt", "npz", "boopit", "onnx", "mnn"])
 def test_a_file_cut_anywhere(suffix):
     save("g (float[1, 32] x) => (float[1, 4] y) { y = MatMul(x, w) }", w=weight(32, 4))

@@ -5,10 +5,8 @@
 #include <onnx/shape_inference/implementation.h>
 
 #include <algorithm>
-#include <set>
 
-#include "base/error.h"
-#include "base/limits.h"
+#include "formats/onnx/inference_guards.h"
 #include "formats/onnx/messages.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
@@ -54,49 +52,6 @@ void repeat_small_constants(::onnx::GraphProto& body, const Graph& graph, bool i
   }
 }
 
-const ::onnx::OpSchema* schema_of(const Node& node, const Graph& graph) {
-  const auto opset = graph.opsets.find(node.domain);
-  if (opset == graph.opsets.end()) return nullptr;
-  return ::onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(opset->second), node.domain);
-}
-
-/// Inference and the lowerings divide by some attributes, and multiply sizes by others.
-void require_in_range(const Node& node, const std::string& key, std::span<const int64_t> values) {
-  static const std::set<std::string> kFactors{"blocksize",    "dilations",    "group",
-                                              "kernel_shape", "kv_num_heads", "num_groups",
-                                              "num_outputs",  "q_num_heads",  "strides"};
-  if (key == "starts" || key == "ends" || key == "start" || key == "end") return;  // are clamped
-  const bool is_factor = kFactors.contains(key);
-  const int64_t most = is_factor ? limits::kWindow : limits::kElements;
-  const int64_t least = is_factor ? 1 : -most;
-  for (const int64_t value : values)
-    if (value < least || value > most)
-      fail("{} has {} in \"{}\", which must be from {} to {}", node.label(), value, key, least,
-           most);
-}
-
-/// libonnx's inference trusts a node to have the operands and attributes that its op requires.
-void require_operands(const Node& node, const Graph& graph) {
-  const ::onnx::OpSchema* schema = schema_of(node, graph);
-  if (schema == nullptr) return;
-  if (std::ssize(node.inputs) < schema->min_input() ||
-      std::ssize(node.inputs) > schema->max_input() ||
-      std::ssize(node.outputs) < schema->min_output() ||
-      std::ssize(node.outputs) > schema->max_output())
-    fail("{} has the wrong number of inputs or outputs", node.label());
-  for (size_t i = 0; i < std::min(node.inputs.size(), schema->inputs().size()); ++i)
-    if (node.inputs[i].empty() && schema->inputs()[i].GetOption() == ::onnx::OpSchema::Single)
-      fail("{} lacks its input \"{}\"", node.label(), schema->inputs()[i].GetName());
-  for (const auto& [key, attribute] : schema->attributes())
-    if (attribute.required && !node.attributes.contains(key))
-      fail("{} lacks its attribute \"{}\"", node.label(), key);
-  if (!node.domain.empty()) return;
-  for (const auto& [key, attribute] : node.attributes) {
-    if (const auto* one = std::get_if<int64_t>(&attribute)) require_in_range(node, key, {one, 1});
-    if (const auto* many = std::get_if<Shape>(&attribute)) require_in_range(node, key, *many);
-  }
-}
-
 /// The node's definition, as a graph with the node's own input and output names.
 std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
   const ::onnx::OpSchema* schema = schema_of(node, graph);
@@ -124,8 +79,7 @@ std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
     Graph definition = to_graph(model, {}, warnings);
     const auto is_same_op = [&](const Node& inner) { return inner.op == node.op; };
     if (std::ranges::none_of(definition.main.nodes, is_same_op)) return definition;
-  } catch (const std::exception&) {  // the node stays, to be refused
-                                     // by name
+  } catch (const std::exception&) {  // the node stays, to be refused by name
   }
   return std::nullopt;
 }
@@ -144,7 +98,8 @@ void infer_types(Graph& graph) {
   try {
     const ::onnx::ShapeInferenceOptions lenient(/*check_type_val=*/false, /*strict_mode_val=*/0,
                                                 /*data_prop_val=*/true);
-    ::onnx::shape_inference::InferShapes(model, ::onnx::OpSchemaRegistry::Instance(), lenient);
+    const BoundedSchemas schemas;
+    ::onnx::shape_inference::InferShapes(model, &schemas, lenient);
   } catch (const std::exception&) {  // what was inferred until then holds
   }
   collect_types(model.graph(), graph);
