@@ -105,7 +105,8 @@ def test_the_codecs_give_the_same_bytes_on_aarch64():
     ]
     call(compiler, *objects, *links, "-pthread", "-o", "tests")
     target = cross / "aarch64-conda-linux-gnu"
-    search = f"LD_LIBRARY_PATH={target}/lib:{target}/sysroot/lib64:{highway()}/lib"
+    runtime = Path(call(compiler, "-print-file-name=libstdc++.so.6").strip()).parent
+    search = f"LD_LIBRARY_PATH={runtime}:{target}/sysroot/lib64:{highway()}/lib"
     printed = call(
         cross / "bin/qemu-execve-aarch64", "-L", target / "sysroot", "-E", search, "./tests"
     )
