@@ -73,6 +73,13 @@ def test_a_window_that_no_arithmetic_holds(attribute, suffix):
     assert f'"{attribute.split()[0]}", which must be from' in message
 
 
+@pytest.mark.parametrize("command", [["run"], ["convert", "-o", "out.onnx"]])
+def test_a_convolution_whose_weight_has_no_kernel(command):
+    graph = "g (float[1, 2, 9] x) => (float[] y) { c = ConvTranspose(v, w)  y = Add(x, c) }"
+    save(graph, v=weight(1, 2, 9), w=weight(2))
+    assert "a weight of rank 1" in refusal(*command, "in.onnx")
+
+
 @pytest.mark.parametrize(
     ("length", "nodes"),
     [

@@ -27,6 +27,13 @@ void require_in_range(const Node& node, const std::string& key, std::span<const 
            most);
 }
 
+void require_kernel(const Node& node, const Graph& graph) {
+  const auto input = graph.type_of(node.input(0)).dims;
+  const auto weight = graph.type_of(node.input(1)).dims;
+  if (weight && (weight->size() < 3 || (input && input->size() != weight->size())))
+    fail("{} has a weight of rank {}, which does not suit its input", node.label(), weight->size());
+}
+
 template <typename Context, typename Test>
 bool any_input_shape(const Context& context, size_t first, const Test& test) {
   for (size_t i = first; i < context.getNumInputs(); ++i)
@@ -95,6 +102,7 @@ void require_operands(const Node& node, const Graph& graph) {
     if (attribute.required && !node.attributes.contains(key))
       fail("{} lacks its attribute \"{}\"", node.label(), key);
   if (!node.domain.empty()) return;
+  if (node.op.starts_with("Conv")) require_kernel(node, graph);
   for (const auto& [key, attribute] : node.attributes) {
     if (const auto* one = std::get_if<int64_t>(&attribute)) require_in_range(node, key, {one, 1});
     if (const auto* many = std::get_if<Shape>(&attribute)) require_in_range(node, key, *many);

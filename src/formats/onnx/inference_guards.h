@@ -6,7 +6,7 @@
 
 #include "graph/graph.h"
 
-/// libonnx's inference trusts the graph that it is given, and a model file cannot be trusted.
+/// ONNX's shape inference, here and within ONNX Runtime, trusts the graph that it is given.
 namespace snugfit::onnx_format {
 
 /// Null for an op that libonnx does not know.

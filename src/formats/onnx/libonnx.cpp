@@ -15,6 +15,7 @@ namespace snugfit::onnx_format {
 namespace {
 
 ::onnx::ModelProto skeleton(const Graph& graph, std::vector<NamedTensor>& large) {
+  for_each_node(graph.main, [&](const Node& node) { require_operands(node, graph); });
   ::onnx::ModelProto model = to_message(graph, large);
   for (const auto& [name, tensor] : large) {
     ::onnx::TensorProto& initializer = *model.mutable_graph()->add_initializer() =
@@ -94,7 +95,7 @@ void infer_types(Graph& graph) {
   std::vector<NamedTensor> large;
   ::onnx::ModelProto model = skeleton(graph, large);
   repeat_small_constants(*model.mutable_graph(), graph, false);
-  for_each_node(graph.main, [&](const Node& node) { require_operands(node, graph); });
+
   try {
     const ::onnx::ShapeInferenceOptions lenient(/*check_type_val=*/false, /*strict_mode_val=*/0,
                                                 /*data_prop_val=*/true);
