@@ -83,7 +83,7 @@ def test_the_wheel():
 
 
 def test_the_git_url():
-    install(f"git+file://{ROOT}")
+    install(f"git+file://localhost{ROOT}")
 
 
 def test_find_package():
