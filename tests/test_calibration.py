@@ -118,6 +118,15 @@ def test_one_sample_is_too_few():
     )
 
 
+def test_groups_whose_moments_would_take_gigabytes_are_rounded_plainly():
+    text = """g (float[1, 768, 130] x) => (float[1, 16, 48] y)
+        { c = Conv<group = 16>(x, k)  y = MatMul(c, w) }"""
+    save(text, k=weight(16, 48, 128), w=weight(3, 48))
+    np.savez("data.npz", x=weight(8 * 768, 130).reshape(8, 768, 130))
+    result = snugfit.compress("in.onnx", OUT, calibrate="data.npz", set={"k": "int4", "w": "int4"})
+    assert result.calibration.layers == 1
+
+
 def test_memory_does_not_grow_with_the_samples():
     text = (
         "g (float[N, 64] x) => (float[N, 8] y) { h = MatMul(x, a)  r = Relu(h)  y = MatMul(r, w) }"

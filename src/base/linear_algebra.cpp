@@ -33,9 +33,12 @@ bool factor_small(Block a) {
 }  // namespace
 
 void multiply(Block a, Block b, Block c, float factor, float keep) {
-  bli_sgemm(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, c.rows, c.columns, a.columns, &factor, a.data,
-            a.row_stride, a.column_stride, b.data, b.row_stride, b.column_stride, &keep, c.data,
-            c.row_stride, c.column_stride);
+  // BLIS does not pack the operands of a narrow product, and a long one then misses every cache.
+  rntm_t settings = BLIS_RNTM_INITIALIZER;
+  bli_rntm_set_l3_sup(a.columns < 512, &settings);
+  bli_sgemm_ex(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, c.rows, c.columns, a.columns, &factor, a.data,
+               a.row_stride, a.column_stride, b.data, b.row_stride, b.column_stride, &keep, c.data,
+               c.row_stride, c.column_stride, nullptr, &settings);
 }
 
 void add_products(Block a, Block b, Block c, bool lower, float factor) {

@@ -11,8 +11,12 @@
 namespace snugfit {
 namespace {
 
-/// Beyond it, a layer's moments would take gigabytes.
-constexpr int64_t kMostColumns = 12288;
+/// Beyond it, a layer's moments would take gigabytes. Each group has its own.
+bool has_too_many_moments(const Patches& patches) {
+  constexpr int64_t kMostColumns = 12288;
+  return patches.columns > kMostColumns ||
+         patches.groups * patches.columns * patches.columns > kMostColumns * kMostColumns;
+}
 
 class Finder {
  public:
@@ -35,7 +39,7 @@ class Finder {
       if (weight == constants_.end() || !model_.constants[weight->second].is_weight()) continue;
       const Layout& layout = model_.constants[weight->second].weight_layout();
       const std::optional<Patches> patches = patches_of(node, layout, source.is_transposed);
-      if (!patches || layout.columns() > kMostColumns || !taken_.insert(weight->second).second)
+      if (!patches || has_too_many_moments(*patches) || !taken_.insert(weight->second).second)
         continue;
       const auto [known, is_new] = last_stage_of_input.try_emplace(patches->input, stages.size());
       if (is_new || stages[known->second].patches != *patches) {
