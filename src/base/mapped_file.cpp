@@ -12,7 +12,7 @@
 
 namespace snugfit {
 
-struct MappedFile::Mapping {
+struct MappedFile::Mapping : std::enable_shared_from_this<Mapping> {
   explicit Mapping(std::filesystem::path file) : path(std::move(file)) {
     const platform::Descriptor descriptor(path, O_RDONLY | O_NONBLOCK);
     struct stat status{};
@@ -37,16 +37,33 @@ struct MappedFile::Mapping {
     const size_t offset = part.data() - start;
     const size_t first = offset / kChunk;
     const size_t end = divide_up(offset + part.size(), kChunk);
-    if (part.size() >= kChunk / 8) return release_chunks(first, end);
-    // Small tensors share their chunks, which would else be mapped again for each of them.
-    const std::scoped_lock lock(mutex);
-    for (size_t chunk = first; chunk < end; ++chunk) {
-      std::erase(recent_chunks, chunk);
-      recent_chunks.push_back(chunk);
-      if (recent_chunks.size() <= kRecentChunks) continue;
-      release_chunks(recent_chunks.front(), recent_chunks.front() + 1);
-      recent_chunks.erase(recent_chunks.begin());
+    const bool is_small = part.size() < kChunk / 8;
+    if (!is_small || !release_later(first, end)) release_chunks(first, end);
+  }
+
+  /// Small tensors share their chunks, which would else be mapped again for each of them. One list
+  /// serves all files, so that it bounds the memory of a thousand. Nothing waits for its lock,
+  /// which a forked process may find taken.
+  bool release_later(size_t first, size_t end) const {
+    struct Chunk {
+      std::weak_ptr<const Mapping> file;
+      size_t index;
+    };
+    static std::mutex mutex;
+    static std::vector<Chunk> recent;
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock) return false;
+    for (size_t index = first; index < end; ++index) {
+      std::erase_if(recent, [&](const Chunk& chunk) {
+        return chunk.index == index && chunk.file.lock().get() == this;
+      });
+      recent.push_back({weak_from_this(), index});
+      if (recent.size() <= kRecentChunks) continue;
+      if (const auto file = recent.front().file.lock())
+        file->release_chunks(recent.front().index, recent.front().index + 1);
+      recent.erase(recent.begin());
     }
+    return true;
   }
 
   void release_chunks(size_t first, size_t end) const {
@@ -55,8 +72,7 @@ struct MappedFile::Mapping {
 
   static constexpr size_t kChunk = size_t{2} << 20;
   static constexpr size_t kRecentChunks = 4;
-  mutable std::mutex mutex;
-  mutable std::vector<size_t> recent_chunks;
+
   std::filesystem::path path;
   uint8_t* start = nullptr;
   size_t size = 0;
