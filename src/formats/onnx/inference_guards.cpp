@@ -51,7 +51,7 @@ bool has_too_many_axes(const ::onnx::TensorShapeProto& shape) {
   return std::cmp_greater(shape.dim_size(), limits::kRank);
 }
 
-/// The first input whose length becomes a rank, or one past the last.
+/// The first input whose length becomes a rank; SIZE_MAX if there is none.
 size_t shape_input(const ::onnx::OpSchema& schema) {
   if (schema.Name() == "ConstantOfShape") return 0;
   const auto is_shape = [](const auto& input) { return input.GetName().ends_with("shape"); };
