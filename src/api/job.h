@@ -9,6 +9,7 @@
 #include "model/format.h"
 #include "plan/calibrate.h"
 #include "plan/plan.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 

@@ -4,6 +4,7 @@
 
 #include "model/model.h"
 #include "snugfit/options.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 

@@ -17,6 +17,7 @@ using Sample = std::map<std::string, Tensor>;
 struct TypedName {
   std::string name;
   ValueType type;
+  std::optional<Tensor> default_value;  ///< of an input that the caller may leave out
 };
 
 /// Runs one model on one runtime, in one mode.

@@ -94,6 +94,8 @@ struct Graph {
   Body main;
   /// Every constant, in whichever body it is used. There are no Constant nodes of numbers.
   std::map<std::string, Tensor> constants;
+  /// The value that an input takes when the caller does not give it.
+  std::map<std::string, Tensor> input_defaults;
   /// Of inputs, and of whichever other values have been declared or inferred.
   std::unordered_map<std::string, ValueType> types;
   /// By domain. Ops mean what they mean in this opset; a pass may add fused ops from later ones.

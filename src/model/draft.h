@@ -64,6 +64,7 @@ class Draft {
   /// For each constant of the model, the bytes of its values, scales and palettes.
   std::vector<int64_t> constant_bytes;
   std::string minimum_os;
+  std::string minimum_runtime;  ///< as in `Model`
   std::vector<std::string> warnings;
 
  private:

@@ -10,7 +10,7 @@
 #include "base/tensor.h"
 #include "codec/matrix.h"
 #include "graph/graph.h"
-#include "snugfit/results.h"
+#include "snugfit/port.h"
 
 namespace snugfit {
 
@@ -77,6 +77,8 @@ class Model {
   std::vector<Port> outputs;
   std::vector<Port> states;
   std::string minimum_os;
+  /// The oldest ONNX Runtime or MNN that runs it, such as "MNN 3.4". Empty for other formats.
+  std::string minimum_runtime;
   std::vector<std::string> warnings;
 
   /// What checkpoints carry beside tensors. "config" and "extra" hold JSON.

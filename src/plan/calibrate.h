@@ -5,6 +5,7 @@
 #include "engine/spool.h"
 #include "plan/float_run.h"
 #include "plan/plan.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 

@@ -6,6 +6,7 @@
 #include "model/model.h"
 #include "snugfit/options.h"
 #include "verify/samples.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/runner.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 
