@@ -5,8 +5,8 @@
 
 #include "model/model.h"
 #include "snugfit/options.h"
-#include "verify/samples.h"
 #include "snugfit/results.h"
+#include "verify/samples.h"
 
 namespace snugfit {
 

@@ -2,6 +2,7 @@
 
 #include "model/model.h"
 #include "snugfit/options.h"
+#include "snugfit/results.h"
 
 /// Checks of models from bits to bits, where an output bit is whether its logit is above zero.
 namespace snugfit {
