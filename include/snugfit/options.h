@@ -45,7 +45,8 @@ struct Options {
   std::string inputs;
   std::string truth;
   std::vector<std::string> carry;  ///< "OUTPUT_PREFIX=INPUT_PREFIX"
-  std::vector<std::string> judge;  ///< "OUTPUT_GLOB=KIND", where the kind found is not the right one
+  std::vector<std::string>
+      judge;  ///< "OUTPUT_GLOB=KIND", where the kind found is not the right one
   std::optional<double> max_error;
   bool exhaustive = false;
   std::string report;
