@@ -40,11 +40,11 @@ std::string comparable(std::string_view name) {
   return text;
 }
 
-std::string question(const std::string& suggestion) {
+}  // namespace
+
+std::string suggesting(const std::string& suggestion) {
   return suggestion.empty() ? "" : fmt::format(" (did you mean \"{}\"?)", suggestion);
 }
-
-}  // namespace
 
 std::string nearest_name(std::string_view given, const std::vector<std::string>& known) {
   const std::string wanted = comparable(given);
@@ -69,7 +69,7 @@ std::string nearest_name(std::string_view given, const std::vector<std::string>&
 }
 
 std::string did_you_mean(std::string_view given, const std::vector<std::string>& known) {
-  return question(nearest_name(given, known));
+  return suggesting(nearest_name(given, known));
 }
 
 std::string did_you_mean_glob(const std::string& pattern, const std::vector<std::string>& names) {
@@ -81,7 +81,7 @@ std::string did_you_mean_glob(const std::string& pattern, const std::vector<std:
     return {};
   };
   if (const std::string glob = widened(pattern); !glob.empty())
-    return glob == pattern ? "" : question(glob);
+    return glob == pattern ? "" : suggesting(glob);
 
   // Each word that no name has becomes the nearest word that one has.
   constexpr const char* kBreaks = "./*?";
@@ -99,7 +99,7 @@ std::string did_you_mean_glob(const std::string& pattern, const std::vector<std:
     start = end + 1;
   }
   const std::string glob = widened(corrected);
-  return glob.empty() ? did_you_mean(pattern, names) : question(glob);
+  return glob.empty() ? did_you_mean(pattern, names) : suggesting(glob);
 }
 
 }  // namespace snugfit

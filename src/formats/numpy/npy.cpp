@@ -38,6 +38,11 @@ std::string_view field(std::string_view header, std::string_view key, char end) 
   return trimmed(rest.substr(0, std::min(rest.find(end), rest.find('}'))));
 }
 
+/// The header spells it with quotes and a byte order, as in '<f4'.
+std::optional<DType> number_type(std::string_view type) {
+  return type.size() > 3 ? kTypes.dtype(type.substr(2, type.size() - 3)) : std::nullopt;
+}
+
 Shape parse_shape(std::string_view text) {
   if (!text.starts_with('(')) fail("its header has no shape");
   Shape shape;
@@ -66,15 +71,19 @@ Tensor byte_swapped(const Tensor& tensor) {
 
 bool is_npy(ByteSpan content) { return text_of(content).starts_with(kMagic); }
 
+bool holds_numbers(std::string_view start) {
+  if (!start.starts_with(kMagic)) fail("is not a NumPy array");
+  return number_type(field(start, "descr", ',')).has_value();
+}
+
 Tensor read_npy(std::string_view start, const Tensor& content) {
   if (!start.starts_with(kMagic)) fail("is not a NumPy array");
   ByteReader reader(bytes_of(start));
   const uint8_t version = reader.take(kMagic.size() + 2)[kMagic.size()];
   const std::string_view header =
       text_of(reader.take(version == 1 ? reader.read<uint16_t>() : reader.read<uint32_t>()));
-  const std::string_view type = field(header, "descr", ',');  // such as '<f4', with its quotes
-  const std::optional<DType> dtype =
-      type.size() > 3 ? kTypes.dtype(type.substr(2, type.size() - 3)) : std::nullopt;
+  const std::string_view type = field(header, "descr", ',');
+  const std::optional<DType> dtype = number_type(type);
   if (!dtype) fail("has the type {}; only arrays of numbers can be read", type);
   const Shape shape = parse_shape(field(header, "shape", ')'));
 

@@ -10,6 +10,8 @@ namespace snugfit::numpy {
 constexpr size_t kLongestNpyHeader = 4352;
 
 bool is_npy(ByteSpan content);
+/// False for text, records, dates and pickled objects. `start` is the beginning of the file.
+bool holds_numbers(std::string_view start);
 /// `start` is the beginning of `content`, and holds its header. The result is lazy.
 Tensor read_npy(std::string_view start, const Tensor& content);
 /// What comes before the values.

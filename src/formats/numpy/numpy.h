@@ -7,7 +7,9 @@ namespace snugfit::numpy {
 Format npz_format();
 Format npy_format();
 
-/// The arrays of an .npz as they are, in its order.
-std::vector<NamedTensor> read_npz(const fs::path& path);
+/// The arrays of numbers in an .npz as they are, in its order. Arrays of text or objects are passed
+/// over, unless they are `needed`.
+std::vector<NamedTensor> read_npz(const fs::path& path,
+                                  const std::vector<std::string>& needed = {});
 
 }  // namespace snugfit::numpy

@@ -1,14 +1,17 @@
 #include "formats/torch/state_dict.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 #include <unordered_map>
 
 #include "base/json.h"
 #include "base/limits.h"
+#include "base/name_list.h"
+#include "base/suggestions.h"
+#include "base/text.h"
 #include "formats/torch/archive.h"
 #include "model/int8_pairs.h"
+#include "model/partial_checkpoint.h"
 
 namespace snugfit::torch {
 namespace {
@@ -44,6 +47,47 @@ Children children_of(const Object& object) {
   return children;
 }
 
+std::string joined(const std::string& path, std::string_view name) {
+  return path.empty() ? std::string(name) : fmt::format("{}.{}", path, name);
+}
+
+/// Whether one of the words of a key, such as "model_ema", starts with one of these.
+bool has_word(const std::string& key, std::initializer_list<std::string_view> starts) {
+  const std::string lower = lowercase(key);
+  return std::ranges::any_of(split(lower, '_'), [&](std::string_view word) {
+    return std::ranges::any_of(starts, [&](auto start) { return word.starts_with(start); });
+  });
+}
+
+/// What trainers save beside a model. An optimizer's moments, for one, have the weights' shapes.
+bool is_training_state(const std::string& key) {
+  return has_word(key, {"optim", "sched", "scaler", "callbacks", "loops", "rng", "hparams",
+                        "criterion", "metric"}) ||
+         key == "hyper_parameters";
+}
+
+bool is_average(const std::string& key) { return has_word(key, {"ema", "swa", "averaged"}); }
+
+/// A tensor whose rank is not evident counts as a matrix.
+bool is_matrix(const Object& tensor) {
+  const bool is_parameter = tensor.text.ends_with("_rebuild_parameter") && !tensor.items.empty();
+  const Object& plain = is_parameter ? tensor.item(0) : tensor;
+  const bool has_shape =
+      plain.text.find("_rebuild_tensor") != std::string_view::npos && plain.items.size() > 2;
+  return !has_shape || plain.item(2).kind != Kind::Sequence || plain.item(2).items.size() > 1;
+}
+
+/// The child under a key that trainers use for the weights, or null.
+const Object* usual_child(const Object& object) {
+  for (const char* key : {"state_dict", "model_state_dict", "model", "module"})
+    if (const Object* child = object.find(key); child != nullptr && !children_of(*child).empty())
+      return child;
+  return nullptr;
+}
+
+/// What a part of a pickle holds, from least to most like a model's weights.
+enum class Content : uint8_t { NoMatrix, Matrices, NamedWeights };
+
 class Reader {
  public:
   explicit Reader(const MappedFile& file) : archive_(file) {}
@@ -51,7 +95,7 @@ class Reader {
   std::shared_ptr<Model> run(const std::string& key) {
     const Object& root = archive_.root();
     const Object& chosen =
-        key == "." ? root : choose(key.empty() ? root : by_key(root, key), key, 0);
+        key == "." ? root : choose(key.empty() ? root : by_key(root, "", key), key, 0);
     collect(chosen, is_tensor(chosen) ? "tensor" : "", 0);
     const std::string calls = fmt::to_string(fmt::join(foreign_calls(), ", "));
     if (tensors_.empty() && !(root.kind == Kind::Dict && root.entries.empty()))
@@ -60,14 +104,11 @@ class Reader {
     add_tensors_and_int8_pairs(tensors_, *model_);
     if (!calls.empty())
       model_->warnings.push_back(fmt::format("its pickle calls {}, which was not run", calls));
-    if (!left_out_.empty())
-      model_->warnings.push_back(fmt::format(
-          "these are not tensors, and are left out: {}",
-          fmt::join(std::span(left_out_).first(std::min<size_t>(8, left_out_.size())), ", ")));
     for (const char* name : {"config", "extra"})
       if (const Object* value = root.find(name); value != nullptr && !is_tensor(*value))
         if (const Json json = to_json(*value, name, 0); json.is_object())
           model_->metadata[name] = json_text(json);
+    report_rest(chosen);
     return model_;
   }
 
@@ -79,59 +120,104 @@ class Reader {
       fail("its objects nest too deeply or repeat too often");
   }
 
-  bool holds_matrix(const Object& object, int depth) {
+  Content content_of(const Object& object, int depth) {
     step(depth);
-    if (is_tensor(object))
-      return !object.text.ends_with("_v2") || object.items.size() < 3 ||
-             object.item(2).items.size() != 1;
-    const auto [known, is_new] = holds_matrix_.try_emplace(&object, false);
-    if (!is_new) return known->second;
-    const bool holds =
-        object.find("param_groups") == nullptr &&  // an optimizer's moments are no weights
-        std::ranges::any_of(children_of(object), [&](const auto& child) {
-          return holds_matrix(*child.second, depth + 1);
-        });
-    return holds_matrix_[&object] = holds;
+    if (is_tensor(object)) return is_matrix(object) ? Content::Matrices : Content::NoMatrix;
+    const auto [known, is_new] = contents_.try_emplace(&object, Content::NoMatrix);
+    if (!is_new || object.find("param_groups") != nullptr) return known->second;  // an optimizer
+    Content content = Content::NoMatrix;
+    for (const auto& [name, child] : children_of(object)) {
+      content = std::max(content, content_of(*child, depth + 1));
+      if (is_tensor(*child) && is_matrix(*child) && name.find("weight") != std::string::npos)
+        content = Content::NamedWeights;
+      if (content == Content::NamedWeights) break;
+    }
+    return contents_[&object] = content;
   }
 
-  const Object& by_key(const Object& object, std::string_view key) {
+  /// Notes that all but one child of the object at `path` are passed over.
+  void pass_over(const Children& children, const std::string& path, const std::string& taken) {
+    for (const auto& [name, child] : children)
+      if (name != taken) model_->rest.push_back(joined(path, name));
+  }
+
+  const Object& by_key(const Object& object, const std::string& path, std::string_view key) {
+    const Children children = children_of(object);
     std::vector<std::string> names;
-    for (const auto& [name, child] : children_of(object)) {
-      if (key == name) return *child;
-      if (key.starts_with(name + ".")) return by_key(*child, key.substr(name.size() + 1));
-      if (names.size() < 20) names.push_back(name);
+    for (const auto& [name, child] : children) {
+      names.push_back(name);
+      if (key != name && !key.starts_with(name + ".")) continue;
+      pass_over(children, path, name);
+      return key == name ? *child : by_key(*child, joined(path, name), key.substr(name.size() + 1));
     }
-    fail("has no key \"{}\"; it has {}", key, fmt::join(names, ", "));
+    fail("has no key \"{}\"{}; it has {}", key, did_you_mean(key, names), name_list(names, 20));
+  }
+
+  /// The children that could be the model's weights. `usual` is the one with a key that says so.
+  Children candidates_among(const Children& children, const Object* usual, int depth) {
+    Children found;
+    Content best = Content::Matrices;
+    for (const auto& [name, child] : children) {
+      if (child != usual && (is_tensor(*child) || is_training_state(name) ||
+                             content_of(*child, depth) == Content::NoMatrix))
+        continue;
+      best = std::max(best, content_of(*child, depth));
+      // One dict may be saved under two keys.
+      if (std::ranges::count(found, child, &Children::value_type::second) == 0)
+        found.emplace_back(name, child);
+    }
+    // Beside the usual key, a stray matrix such as a batch of fixed noise is no rival.
+    std::erase_if(found, [&](const auto& entry) {
+      return usual != nullptr && entry.second != usual && content_of(*entry.second, depth) < best;
+    });
+    return found;
   }
 
   const Object& choose(const Object& object, const std::string& path, int depth) {
     step(depth);
     if (object.kind == Kind::Sequence || (object.entries.empty() && object.state != nullptr))
       return object;
-    constexpr auto kUsualKeys =
-        std::to_array<std::string_view>({"state_dict", "model", "model_state_dict", "module"});
-    Children nested;
-    bool has_own_weights = false;
-    for (const auto& [name, child] : children_of(object)) {
-      if (name.starts_with("optim") || !holds_matrix(*child, depth)) continue;
-      if (is_tensor(*child))
-        has_own_weights = true;
-      else
-        nested.emplace_back(path.empty() ? name : fmt::format("{}.{}", path, name), child);
+    const Children children = children_of(object);
+    const Object* usual = usual_child(object);
+    Children candidates = candidates_among(children, usual, depth);
+    // A running average is a by-product of training. But a file that holds only "model" and "ema"
+    // offers them as equals.
+    const auto is_average_copy = [](const auto& entry) { return is_average(entry.first); };
+    if ((children.size() > candidates.size() ||
+         (usual != nullptr && usual != object.find("model"))) &&
+        candidates.size() - std::ranges::count_if(candidates, is_average_copy) == 1) {
+      for (const auto& [name, child] : candidates)
+        if (is_average(name))
+          model_->warnings.push_back(fmt::format(
+              "it also holds averaged weights; to use those, pass --key {}", joined(path, name)));
+      std::erase_if(candidates, is_average_copy);
     }
-    for (const std::string_view key : kUsualKeys)
-      if (const Object* usual = object.find(key);
-          usual != nullptr && !is_tensor(*usual) && !children_of(*usual).empty() &&
-          std::ranges::all_of(nested, [&](const auto& other) { return other.second == usual; }))
-        return choose(*usual, path.empty() ? std::string(key) : fmt::format("{}.{}", path, key),
-                      depth + 1);
-    if (nested.empty() || has_own_weights || (depth == 0 && !path.empty() && nested.size() > 1))
-      return object;
-    if (nested.size() == 1) return choose(*nested[0].second, nested[0].first, depth + 1);
+    const bool has_own_weights = std::ranges::any_of(children, [](const auto& entry) {
+      return is_tensor(*entry.second) && is_matrix(*entry.second);
+    });
+    if (candidates.size() == 1 && (candidates[0].second == usual || !has_own_weights)) {
+      pass_over(children, path, candidates[0].first);
+      return choose(*candidates[0].second, joined(path, candidates[0].first), depth + 1);
+    }
+    if (candidates.empty() || has_own_weights || (depth == 0 && !path.empty())) return object;
     std::vector<std::string> keys;
-    for (const auto& [key, child] : nested) keys.push_back(key);
+    for (const auto& [key, child] : candidates) keys.push_back(joined(path, key));
     fail("holds several sets of weights; pick one with --key {}, or take all with --key {}",
          fmt::join(keys, " or --key "), path.empty() ? "." : path);
+  }
+
+  /// Warns of what is not read, and notes what else a plain dict of tensors cannot say.
+  void report_rest(const Object& chosen) {
+    std::vector<std::string> left_out = model_->rest;
+    std::erase_if(left_out,
+                  [&](const std::string& name) { return model_->metadata.contains(name); });
+    if (!left_out.empty())
+      model_->warnings.push_back(
+          fmt::format("only its weights are read; these are left out: {}", name_list(left_out)));
+    if (!model_->rest.empty()) return;
+    for (const auto& [key, value] : model_->metadata) model_->rest.push_back(key);
+    if (chosen.entries.empty() && chosen.state != nullptr)
+      model_->rest.push_back(fmt::format("the structure of a {}", chosen.text));
   }
 
   void collect(const Object& object, const std::string& name, int depth) {
@@ -143,11 +229,10 @@ class Reader {
       return;
     }
     const Children children = children_of(object);
-    if (children.empty() && object.kind != Kind::None && object.state == nullptr &&
+    if (children.empty() && object.kind != Kind::None && object.state == nullptr && depth > 0 &&
         !name.starts_with("config.") && !name.starts_with("extra."))
-      left_out_.push_back(name);
-    for (const auto& [key, child] : children)
-      collect(*child, name.empty() ? key : fmt::format("{}.{}", name, key), depth + 1);
+      model_->rest.push_back(name);
+    for (const auto& [key, child] : children) collect(*child, joined(name, key), depth + 1);
   }
 
   Json to_json(const Object& object, const std::string& where, int depth) {
@@ -189,10 +274,9 @@ class Reader {
   }
 
   Archive archive_;
-  std::shared_ptr<Model> model_ = std::make_shared<Model>();
+  std::shared_ptr<PartialCheckpoint> model_ = std::make_shared<PartialCheckpoint>();
   std::vector<NamedTensor> tensors_;
-  std::vector<std::string> left_out_;
-  std::unordered_map<const Object*, bool> holds_matrix_;
+  std::unordered_map<const Object*, Content> contents_;
   size_t steps_ = 0;
 };
 
