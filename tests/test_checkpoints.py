@@ -27,6 +27,11 @@ DTYPES = "float64 float32 float16 bfloat16 int64 int32 int16 int8 uint8 bool com
 NEWER_DTYPES = "uint16 uint32 uint64 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz"
 
 
+class MakesAFolder:
+    def __reduce__(self):
+        return os.mkdir, ("made-by-the-pickle",)
+
+
 def assert_same(actual, expected):
     assert list(actual) == list(expected)
     for name, tensor in expected.items():
@@ -113,6 +118,40 @@ def test_a_training_checkpoint_gives_its_model():
     assert_same(snugfit.load("in.pt", "torch"), model.state_dict())
 
 
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda state, other: {
+            "state_dict": state,
+            "callbacks": {"Best": {"score": torch.tensor(0.25)}, "EMA": {"weights": other}},
+            "optimizer_states": [{"state": {0: {"exp_avg": torch.ones(4, 4)}}}],
+            "lr_schedulers": [{"best": torch.tensor(1.0)}],
+        },
+        lambda state, other: {"state_dict": state, "state_dict_ema": other},
+        lambda state, other: {"model": state, "model_ema": other, "epoch": 3},
+        lambda state, other: {"model": state, "fixed": {"noise": torch.ones(4, 4)}},
+        lambda state, other: {"net": state, "best": torch.tensor(0.5), "log": [torch.tensor(1)]},
+        lambda state, other: {"net": state, "metrics": {"confusion": torch.ones(4, 4)}},
+        lambda state, other: {"model": state, "state_dict": state},
+        lambda state, other: {"model": None, "ema": state, "epoch": -1},
+        lambda state, other: {"state": {"model": state, "scaler": {"scale": torch.ones(())}}},
+    ],
+)
+def test_the_evident_state_dict_is_taken(around):
+    state = nn.Linear(8, 8).state_dict()
+    torch.save(around(state, nn.Linear(8, 8).state_dict()), "in.ckpt")
+    assert_same(snugfit.load("in.ckpt", "torch"), state)
+
+
+def test_other_weights_in_a_training_checkpoint_are_named():
+    state, other = nn.Linear(8, 8).state_dict(), nn.Linear(8, 8).state_dict()
+    torch.save({"model": state, "model_ema": other, "epoch": 3}, "in.pt")
+    assert "--key model_ema" in run("inspect", "in.pt").stderr
+    assert 'did you mean "model_ema"' in refusal("inspect", "in.pt", "--key", "model-ema")
+    torch.save({"generator": state, "critic": other, "epoch": 3}, "in.pt")
+    assert "--key generator or --key critic" in refusal("inspect", "in.pt")
+
+
 def test_several_sets_of_weights_need_a_key():
     sets = {"model": unit().state_dict(), "ema": unit().state_dict()}
     torch.save(sets, "in.pt")
@@ -123,13 +162,9 @@ def test_several_sets_of_weights_need_a_key():
 
 
 def test_a_pickle_that_calls_a_function_is_not_run():
-    class Caller:
-        def __reduce__(self):
-            return os.mkdir, ("made-by-the-pickle",)
-
-    torch.save({"w": torch.ones(2, 2), "hook": Caller()}, "in.pt")
+    torch.save({"w": torch.ones(2, 2), "hook": MakesAFolder()}, "in.pt")
     assert "mkdir, which was not run" in run("inspect", "in.pt").stderr
-    torch.save(Caller(), "in.pt")
+    torch.save(MakesAFolder(), "in.pt")
     assert "holds no tensors" in refusal("inspect", "in.pt")
     assert not Path("made-by-the-pickle").exists()
 
@@ -228,10 +263,43 @@ def test_npz(save):
 def test_npy_and_what_numpy_cannot_say():
     np.save("w.npy", np.asfortranarray(np.eye(3, 4)))
     np.testing.assert_array_equal(snugfit.load("w.npy")["w"], np.eye(3, 4))
-    np.savez("in.npz", names=np.array(["a", "b"], object))
-    assert 'array "names"' in refusal("inspect", "in.npz")
+    np.save("names.npy", np.array(["a", "b"], object))
+    assert "only arrays of numbers" in refusal("inspect", "names.npy")
     snugfit.save({"w": torch.tensor([1.5], dtype=torch.bfloat16)}, "out.npz")
     assert np.load("out.npz")["w"] == np.float32(1.5)
+
+
+NOT_NUMBERS = {
+    "text": np.array("a transcript"),
+    "raw": np.array([b"ab"]),
+    "records": np.zeros(2, [(f"field{i}", "f4") for i in range(300)]),
+    "day": np.array(["2020-01-01"], "datetime64[D]"),
+    "objects": np.array([MakesAFolder()]),
+}
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_arrays_that_are_not_numbers_are_kept_or_named(save):
+    save("in.npz", **NOT_NUMBERS, w=torch.randn(8, 8).numpy())
+    before = zipfile.ZipFile(io.BytesIO(Path("in.npz").read_bytes()))
+    assert ", ".join(NOT_NUMBERS) in run("compress", "in.npz", "-o", "out.safetensors").stderr
+    run("compress", "in.npz", "-o", "in.npz", "--in-place")
+    after = zipfile.ZipFile("in.npz")
+    assert all(after.read(f"{name}.npy") == before.read(f"{name}.npy") for name in NOT_NUMBERS)
+    assert np.load("in.npz")["w.q"].dtype == np.int8
+    assert not Path("made-by-the-pickle").exists()
+
+
+def test_a_sample_may_hold_arrays_that_are_not_numbers():
+    layer, x = nn.Linear(4, 4), torch.randn(1, 4)
+    torch.save(layer.state_dict(), "in.pt")
+    command = ["run", "in.pt", "--mlp", "relu", "--inputs", "x.npz", "-o", "y.npz"]
+    np.savez("x.npz", **NOT_NUMBERS, input=x.numpy())
+    run(*command)
+    np.testing.assert_allclose(np.load("y.npz")["logits"], layer(x).detach(), atol=1e-6)
+    np.savez("x.npz", input="text", other=x.numpy())
+    assert 'array "input" holds text' in refusal(*command)
+    assert not Path("made-by-the-pickle").exists()
 
 
 def test_a_damaged_npz_is_noticed():

@@ -58,6 +58,109 @@ def test_bad_usage(arguments, cause):
     assert cause in refusal(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "meant"),
+    [
+        (["compres", IN], "compress"),
+        (["quantize", IN], "compress"),
+        (["compress", IN, "-o", OUT, "--shceme", "int4"], "--scheme"),
+        (["compress", IN, "-o", OUT, "--max_size=1MB"], "--max-size"),
+        (["compress", IN, "-o", OUT, "--scheme", "itn4"], "int4"),
+        (["compress", IN, "-o", OUT, "--scheme", "int4_b48"], "int4-b48"),
+        (["compress", IN, "-o", OUT, "--scheme", "int8-asymm"], "int8-asym"),
+        (["compress", IN, "-o", "out/", "--format", "safetensor"], "safetensors"),
+        (["compress", IN, "-o", "out.onxx"], ".onnx"),
+        (["compress", IN, "-o", OUT, "--set", "layer=int4"], "layer*"),
+        (["compress", IN, "-o", OUT, "--set", "layers.*=int4"], "layer.*"),
+        (["compress", IN, "-o", OUT, "--drop", "embde"], "embed"),
+        (["compress", DIGITS, "-o", "out", "--target", "17"], "ios17"),
+    ],
+)
+def test_a_slip_gets_a_suggestion(arguments, meant):
+    assert f'did you mean "{meant}"?' in refusal(*arguments)
+
+
+def test_another_number_is_no_slip():
+    assert "did you mean" not in refusal("compress", IN, "-o", OUT, "--scheme", "int16")
+    assert "did you mean" not in refusal("compress", DIGITS, "-o", "out", "--target", "ios14")
+
+
+ENCODER = DIGITS / "digits_encoder.mlpackage"
+
+
+@pytest.mark.parametrize(
+    ("command", "option"),
+    [
+        (["compress", ENCODER, "-o", "o.mlpackage"], ["--carry", "a=b"]),
+        (["convert", ENCODER, "-o", "o.onnx"], ["--carry", "a=b"]),
+        (["sweep", DIGITS, "-o", "out"], ["--carry", "a=b"]),
+        (["verify", IN, IN], ["--carry", "a=b"]),
+        (["verify", ENCODER, ENCODER, "--exhaustive"], ["--carry", "a=b"]),
+        (["verify", IN, IN], ["--shape", "x=1"]),
+        (["verify", IN, IN], ["--key", "model"]),
+        (["inspect", IN], ["--key", "model"]),
+        (["run", ENCODER], ["--mlp", "relu"]),
+        (["run", ENCODER], ["--in-place"]),
+        (["compress", IN, "-o", OUT], ["--mlp", "relu"]),
+        (["compress", IN, "-o", OUT], ["--no-simplify"]),
+        (["compress", ENCODER, "-o", "o.mlpackage"], ["--no-simplify"]),
+        (["convert", IN, "-o", OUT], ["--scheme", "int4"]),
+    ],
+)
+def test_an_option_that_would_do_nothing(command, option):
+    assert option[0] in refusal(*command, *option)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("notes.txt", b"some words\n", "is text"),
+        ("cat.jpg", b"\xff\xd8\xff\xe0" + bytes(40), "is a JPEG image"),
+        ("saved.npz", b"<!DOCTYPE html><html>", "is a web page"),
+    ],
+)
+def test_a_file_of_another_kind_is_called_what_it_is(name, content, kind):
+    Path(name).write_bytes(content)
+    assert f"{name}: {kind}, not a model" in refusal("inspect", name)
+    assert f"{name}: {kind}, not an .npz" in refusal("run", ENCODER, "--inputs", name)
+
+
+def test_an_architecture_that_we_do_not_build():
+    Path("whisper").mkdir()
+    shutil.copy(IN, "whisper/model.safetensors")
+    Path("whisper/config.json").write_text('{"model_type": "whisper"}')
+    np.savez("x.npz", x=weight(2, 64))
+    for command in (
+        ["convert", "whisper", "-o", "o.mlpackage"],
+        ["sweep", "whisper", "-o", "out", "--format", "onnx"],
+        ["compress", "whisper", "-o", OUT, "--calibrate", "x.npz"],
+        ["run", "whisper"],
+        ["verify", "whisper", ENCODER],
+    ):
+        message = refusal(*command)
+        assert all(word in message for word in ('"whisper" model', "Parakeet", "ONNX"))
+        assert "--mlp" not in message
+
+
+@pytest.mark.parametrize(
+    ("alias", "encoding"),
+    [
+        ("fp16", "float16"),
+        ("BF16", "bfloat16"),
+        ("fp32", "float32"),
+        ("int8_linear", "int8-asym"),
+        ("int4_linear", "int4-b32"),
+        ("6bit_palettize", "lut6"),
+        ("4bit_palettize", "lut4"),
+    ],
+)
+def test_other_names_of_schemes(alias, encoding):
+    assert encodings("--scheme", alias) == [encoding] * 3
+    assert encodings("--set", f"embed={alias}")[0] == encoding
+    variant = report("sweep", IN, "-o", "out", "--scheme", alias)["variants"][0]
+    assert (variant["name"], variant["scheme"]) == (alias.lower(), encoding)
+
+
 def test_json_is_one_object_even_on_failure():
     assert "error" in json.loads(run("inspect", "nothing.pt", "--json", status=2).stdout)
     assert run("compress", IN, "-o", OUT, "--quiet").stdout == ""

@@ -1,5 +1,6 @@
 """The options of the commands, named as on the command line."""
 
+import difflib
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -109,7 +110,11 @@ def _spelt(name: str, value: Any) -> Any:
 def encode(allowed: Any, options: Mapping[str, Any], **named: Any) -> str:
     """As JSON for the library. `allowed` is the TypedDict of the function that was called."""
     if unknown := options.keys() - allowed.__optional_keys__:
-        known = ", ".join(sorted({*allowed.__optional_keys__, *named}))
-        raise TypeError(f"unknown option {min(unknown)!r}; the options are {known}")
+        known = sorted({*allowed.__optional_keys__, *named})
+        close = difflib.get_close_matches(min(unknown), known, n=1)
+        hint = f" (did you mean {close[0]!r}?)" if close else ""
+        raise TypeError(
+            f"unknown option {min(unknown)!r}{hint}; the options are {', '.join(known)}"
+        )
     given = {**options, **named}
     return json.dumps({name: _spelt(name, v) for name, v in given.items() if v is not None})

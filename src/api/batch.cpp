@@ -6,8 +6,10 @@
 
 #include "api/conversion.h"
 #include "api/formats.h"
+#include "api/protected_files.h"
 #include "api/verify.h"
 #include "base/error.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "snugfit/snugfit.h"
 #include "verify/compare.h"
@@ -72,11 +74,12 @@ Batch::Batch(Inputs& inputs, const fs::path& output, Into into, PlanRequest requ
       monitor_(monitor),
       comparisons_(inputs.prepared.size()) {
   // A search takes time, so what is plainly wrong with the output is found before it.
-  if (into == Into::File) require_replaceable(output_, {}, inputs.files, options.in_place);
-  if (into == Into::Folder)
-    for (const fs::path& file : inputs.sources.side_files)
-      if (!contains_path(output_ / file.filename(), file))
-        side_files_.push_back(file);  // else it is there already
+  if (into == Into::File) {
+    require_safe_place(output_, inputs.sources, options);
+    require_replaceable(output_, {}, inputs.files, options.in_place);
+  } else {
+    side_files_ = side_files_to_copy(inputs.sources, output_);
+  }
   plan_jobs(request);
   place_outputs();
   require_effect(request);
@@ -90,7 +93,8 @@ void Batch::plan_jobs(PlanRequest& request) {
     for (const auto& [name, text] : inputs_.sources.made_files) side_bytes += std::ssize(text);
     jobs_ = search_schemes(inputs_, request, side_bytes, options_, monitor_);
     recipe_ = recipe_of(jobs_, inputs_, request);
-    return require_replaceable(recipe_path(), {}, inputs_.files, options_.in_place);
+    require_replaceable(recipe_path(), {}, inputs_.files, options_.in_place);
+    return require_unclaimed(recipe_path(), std::ssize(recipe_));
   }
   for (size_t i = 0; i < inputs_.prepared.size(); ++i) {
     Prepared& prepared = inputs_.prepared[i];
@@ -115,17 +119,27 @@ void Batch::place_outputs() {
                          ? output_
                          : output_ / file_name(options_.name, inputs_.sources.models[i].stem, bits,
                                                prepared.format));
+    require_safe_place(paths_.back(), inputs_.sources, options_);
     claim(paths_.back(), jobs_[i]->draft().paths(paths_.back()));
+    require_files_unclaimed(paths_.back(), jobs_[i]->draft(), models_are_named());
   }
-  for (const fs::path& file : side_files_) claim(output_ / file.filename(), {});
-  for (const auto& [name, text] : inputs_.sources.made_files) claim(output_ / name, {});
+  for (const fs::path& file : side_files_) {
+    claim(output_ / file.filename(), {});
+    require_unclaimed(output_ / file.filename(), size_on_disk(file));
+  }
+  for (const auto& [name, text] : inputs_.sources.made_files) {
+    claim(output_ / name, {});
+    require_unclaimed(output_ / name, std::ssize(text));
+  }
 }
 
 void Batch::require_effect(const PlanRequest& request) const {
   const std::vector<Rule>& rules = request.rules.rules;
   for (size_t i = 0; i < rules.size(); ++i)
     if (std::ranges::none_of(jobs_, [&](const auto& job) { return job->plan().rule_matched[i]; }))
-      fail("{} matches no weight; \"snugfit inspect\" lists their names", rules[i].origin);
+      fail("{} matches no weight{}; \"snugfit inspect\" lists their names", rules[i].origin,
+           did_you_mean_glob(rules[i].pattern,
+                             tensor_names(inputs_.sources.models, /*weights_only=*/true)));
   if (!request.compress || !recipe_.empty() || request.rules.scheme == Scheme{Method::Float, 32})
     return;
   for (const auto& job : jobs_)
@@ -161,14 +175,14 @@ void Batch::write(Outputs& outputs, std::string_view stage) {
   if (into_ == Into::Folder) outputs.make_folder(output_);
   std::vector<ModelPtr> written;
   for (size_t i = 0; i < jobs_.size(); ++i) {
-    const StagedOutput& staged = outputs.stage(paths_[i]);
+    const StagedOutput& staged =
+        models_are_named() ? outputs.stage_named(paths_[i]) : outputs.stage(paths_[i]);
     if (!options_.calibrate.empty()) jobs_[i]->calibrate(inputs_.float_run(i), monitor_);
     written.push_back(
         jobs_[i]->write(staged, fmt::format("{} {}", stage, inputs_.components[i]), monitor_));
   }
   check(written);
-  for (const fs::path& file : side_files_)
-    outputs.stage(output_ / file.filename()).write(MappedFile(file).read().span());
+  for (const fs::path& file : side_files_) outputs.stage_copy(file, output_ / file.filename());
   for (const auto& [name, text] : inputs_.sources.made_files)
     outputs.stage(output_ / name).write(bytes_of(text));
   if (!recipe_.empty()) outputs.stage(recipe_path()).write(bytes_of(recipe_));

@@ -23,6 +23,8 @@ class Batch {
  private:
   void plan_jobs(PlanRequest& request);
   void place_outputs();
+  /// Whether the user asked for whatever has the models' names to be replaced.
+  bool models_are_named() const { return into_ == Into::File || options_.in_place; }
   /// Runs what was written, if the options give something to run it on.
   void check(const std::vector<ModelPtr>& written);
   void require_effect(const PlanRequest& request) const;

@@ -11,8 +11,11 @@ namespace {
 
 std::optional<BuiltModel> build(const Source& source, const Options& options) {
   if (source.model->has_graph() || !options.mlp.empty()) return std::nullopt;
-  return in_context(source.model->path.native(),
-                    [&] { return build_architecture(*source.model, options.shape); });
+  return in_context(source.model->path.native(), [&] {
+    std::optional<BuiltModel> built = build_architecture(*source.model, options.shape);
+    if (!built) refuse_without_graph(*source.model);
+    return built;
+  });
 }
 
 Source source_of(ModelPart part, const Model& checkpoint, const Options& options) {

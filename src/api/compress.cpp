@@ -23,11 +23,7 @@ WriteResult write_models(Sources sources, const fs::path& output, bool compress,
   if (several && !into_folder)
     fail("{}: {} models cannot go into one file; name a folder", path.string(),
          sources.models.size());
-  if (format == nullptr && !into_folder)
-    fail(
-        "{}: its extension names no format; use one such as .safetensors or .mlpackage, or "
-        "--format",
-        path.string());
+  if (format == nullptr && !into_folder) refuse_output_extension(path);
   if (!into_folder && !options.name.empty()) fail("--name is for an output folder");
 
   const PlanRequest request = plan_request(options, compress);

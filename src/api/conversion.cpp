@@ -97,10 +97,11 @@ Graph prepared_graph(const Model& source, const Lowering& lowering, const Option
 
 std::optional<DType> requested_precision(const Options& options) {
   if (options.precision.empty()) return std::nullopt;
-  const std::optional<DType> dtype = dtype_named(lowercase(options.precision));
-  if (dtype != DType::Float16 && dtype != DType::Float32)
-    fail("--precision {}: use float16 or float32", options.precision);
-  return dtype;
+  const std::string name = lowercase(options.precision);
+  if (name == "float16" || name == "fp16") return DType::Float16;
+  if (name == "float32" || name == "fp32") return DType::Float32;
+  fail("--precision {}: use float16 or float32; other types are chosen with compress --scheme",
+       options.precision);
 }
 
 ModelPtr as_runnable(const ModelPtr& model, const Options& options) {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "formats/boopit/boopit.h"
 #include "formats/coreml/coreml.h"
@@ -15,11 +17,18 @@
 namespace snugfit {
 namespace {
 
+std::string readable_formats() {
+  std::vector<std::string_view> names;
+  for (const Format& format : all_formats()) names.push_back(format.name);
+  return fmt::to_string(fmt::join(names, ", "));
+}
+
 [[noreturn]] void explain_unknown(const fs::path& path, ByteSpan content) {
   const std::string_view text = text_of(content);
   if (text.empty()) fail("is empty");
-  if (text.starts_with("version https://git-lfs"))
-    fail("is a Git LFS pointer, not the model itself; fetch that with \"git lfs pull\"");
+  if (const std::optional<FileKind> kind = recognize_file_kind(content))
+    fail("is {}, not a model that snugfit reads; {}", kind->name,
+         kind->model_advice.empty() ? "it reads " + readable_formats() : kind->model_advice);
   if (extension_of(path) == ".mlmodel")
     fail(
         "is a single .mlmodel file; supply the .mlpackage folder that it belongs to or, for an "
@@ -28,9 +37,7 @@ namespace {
   if (const Format* named = format_by_extension(path))
     fail("does not hold what a {} file starts with; it may be damaged or not fully downloaded",
          named->name);
-  std::vector<std::string_view> names;
-  for (const Format& format : all_formats()) names.push_back(format.name);
-  fail("is not a model in a format that snugfit reads ({})", fmt::join(names, ", "));
+  fail("is not a model in a format that snugfit reads ({})", readable_formats());
 }
 
 }  // namespace
@@ -54,14 +61,30 @@ const Format* format_by_extension(const fs::path& path) {
 const Format& writable_format(std::string_view name) {
   std::string wanted = lowercase(name.starts_with('.') ? name.substr(1) : name);
   if (wanted == "coreml") wanted = "mlpackage";
-  std::vector<std::string_view> names;
   for (const Format& format : all_formats()) {
     if (format.writer == nullptr) continue;
     if (format.name == wanted || std::ranges::count(format.extensions, "." + wanted) > 0)
       return format;
-    names.push_back(format.name);
   }
-  fail("\"{}\" is not a format that snugfit writes; use one of {}", name, fmt::join(names, ", "));
+  const std::vector<std::string> names = writable_format_names();
+  fail("\"{}\" is not a format that snugfit writes{}; use one of {}", name,
+       did_you_mean(wanted, names), fmt::join(names, ", "));
+}
+
+std::vector<std::string> writable_format_names() {
+  std::vector<std::string> names;
+  for (const Format& format : all_formats())
+    if (format.writer != nullptr) names.emplace_back(format.name);
+  return names;
+}
+
+void refuse_output_extension(const fs::path& output) {
+  std::vector<std::string> extensions;
+  for (const std::string& name : writable_format_names()) extensions.push_back("." + name);
+  const std::string given = extension_of(output);
+  fail("{}: its extension names no format{}; use one of {}, or --format{}", output.string(),
+       given.starts_with(".mlmodel") ? " that snugfit writes" : did_you_mean(given, extensions),
+       fmt::join(extensions, ", "), given.empty() ? ", or end a folder's name with a slash" : "");
 }
 
 bool is_package(const fs::path& path) {

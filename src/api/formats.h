@@ -9,6 +9,9 @@ namespace snugfit {
 const std::vector<Format>& all_formats();
 /// By name or extension. Throws, listing those that we write, if it is none of them.
 const Format& writable_format(std::string_view name);
+std::vector<std::string> writable_format_names();
+/// For an output whose extension names no format.
+[[noreturn]] void refuse_output_extension(const fs::path& output);
 /// Null if the path's extension belongs to no format.
 const Format* format_by_extension(const fs::path& path);
 /// By content. Throws, saying what the path holds where that is known, if it is no model.

@@ -4,7 +4,10 @@
 
 #include "api/conversion.h"
 #include "api/formats.h"
+#include "api/option_checks.h"
+#include "api/protected_files.h"
 #include "base/error.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "verify/carry.h"
 #include "verify/names.h"
@@ -28,7 +31,8 @@ void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>&
                                [&](const Constant& c) { return matches(c.name); });
     }
     if (dropped == 0)
-      fail("--drop {} matches no tensor; \"snugfit inspect\" lists their names", pattern);
+      fail("--drop {} matches no tensor{}; \"snugfit inspect\" lists their names", pattern,
+           did_you_mean_glob(pattern, tensor_names(sources, /*weights_only=*/false)));
   }
 }
 
@@ -65,25 +69,17 @@ Inputs::Inputs(Sources opened, const Format* format, bool compress, const Option
       options_(options),
       monitor_(monitor),
       data_(sources.models.size()) {
+  require_options_suit_sources(sources.models, options);
   drop_tensors(options.drop, sources.models);
   for (const Source& source : sources.models) {
     files.insert(files.end(), source.model->files.begin(), source.model->files.end());
     in_context(source.model->path.native(), [&] {
       const Format& target = format != nullptr ? *format : writable_format(source.model->format);
-      if (target.has_graph && !options.drop.empty())
-        fail("--drop is for checkpoints; a graph needs all its tensors");
-      if (target.name != "mnn" && !options.biz_code.empty()) fail("--biz-code is for .mnn outputs");
-      if (target.name != "onnx" && options.standard_ops)
-        fail("--standard-ops is for .onnx outputs");
-      if (!target.has_graph && !options.target.empty())
-        fail("--target does not apply to {}", target.name);
-      if (target.name != "boopit" && !(options.config.empty() && options.extra.empty()))
-        fail("--config and --extra are for .boopit outputs");
+      require_options_suit_format(*source.model, target, compress, options);
       prepared.emplace_back(source, target, compress, source.options_or(options));
     });
   }
-  for (const std::string& file : {options.recipe, options.inputs, options.calibrate, options.truth})
-    if (fs::is_regular_file(file)) files.emplace_back(file);
+  std::ranges::move(files_read_for(options), std::back_inserter(files));
 }
 
 const std::vector<ModelPtr>& Inputs::runnable() {

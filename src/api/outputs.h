@@ -1,17 +1,14 @@
 #pragma once
 
 #include <list>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "base/staged_output.h"
 #include "snugfit/options.h"
 
 namespace snugfit {
-
-/// Throws if writing `output`, with its `files`, would destroy an input or a folder that is no
-/// model.
-void require_replaceable(const fs::path& output, const std::vector<fs::path>& files,
-                         const std::vector<fs::path>& inputs, bool in_place);
 
 /// Everything that one command writes. Nothing takes its name before all of it is complete, and
 /// without a `commit` no trace is left, not even the folders that were made for it.
@@ -23,15 +20,22 @@ class Outputs {
   ~Outputs();
 
   void make_folder(const fs::path& folder);
+  /// For a path that the user named, which may replace whatever is there.
+  const StagedOutput& stage_named(const fs::path& destination);
+  /// For a path that we chose. Like every file that is written beside an output, it may replace
+  /// only what snugfit wrote, or the same bytes.
   const StagedOutput& stage(const fs::path& destination) {
     return staged_.emplace_back(destination);
   }
+  /// As `stage`, for a copy of a file that keeps its permissions.
+  void stage_copy(const fs::path& file, const fs::path& destination);
   /// For --report; null without it.
   const StagedOutput* stage_report(const Options& options);
   void commit();
 
  private:
   std::list<StagedOutput> staged_;
+  std::set<fs::path> named_;
   std::vector<fs::path> new_folders_;
 };
 

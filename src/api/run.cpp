@@ -7,7 +7,10 @@
 #include "api/conversion.h"
 #include "api/formats.h"
 #include "api/outputs.h"
+#include "api/protected_files.h"
+#include "base/own_files.h"
 #include "engine/spool.h"
+#include "formats/numpy/numpy.h"
 #include "model/checkpoint.h"
 #include "verify/carry.h"
 #include "verify/samples.h"
@@ -22,6 +25,16 @@ std::unique_ptr<Runner> runner_for(std::shared_ptr<Model> stored, const Options&
   return in_context(model->path.native(), [&] {
     return std::move(
         runners_for(*with_input_shapes(as_runnable(model, options), options), {}).front());
+  });
+}
+
+/// Whether snugfit wrote the file, and all its arrays are named after this runner's outputs.
+bool is_result_of(const Runner& runner, const fs::path& file) {
+  if (!fs::is_regular_file(file) || !is_own(file)) return false;
+  return std::ranges::all_of(numpy::read_npz(file), [&](const NamedTensor& array) {
+    return std::ranges::any_of(runner.outputs, [&](const std::string& output) {
+      return array.name == output || array.name.ends_with("/" + output);
+    });
   });
 }
 
@@ -51,21 +64,24 @@ RunResult run(const fs::path& path, const fs::path& output, const Options& optio
     const std::shared_ptr<Model> model = open_model(path, options);
     if (!output.empty() && extension_of(output) != ".npz")
       fail("{}: outputs are written as an .npz", output.string());
-    std::vector<fs::path> read = model->files;
-    if (!options.inputs.empty() && !fs::is_directory(options.inputs))
-      read.emplace_back(options.inputs);
+    if (output.empty() && options.in_place) fail("--in-place does nothing without -o");
+    const std::unique_ptr<Runner> runner = runner_for(model, options);
+    // A result that was written among its samples is no sample when the command runs again.
+    const bool is_repeated = fs::is_directory(options.inputs) && is_result_of(*runner, output);
+    std::vector<fs::path> read = is_repeated ? std::vector<fs::path>() : files_read_for(options);
+    read.insert(read.end(), model->files.begin(), model->files.end());
     Outputs outputs;
     if (!output.empty()) require_replaceable(output, {}, read, options.in_place);
-    const StagedOutput* staged = output.empty() ? nullptr : &outputs.stage(output);
+    const StagedOutput* staged = output.empty() ? nullptr : &outputs.stage_named(output);
 
-    const std::unique_ptr<Runner> runner = runner_for(model, options);
     RunResult result{.model = model->path,
                      .output = output,
                      .runtime = runner->runtime,
                      .warnings = model->warnings};
     const Samples samples = options.inputs.empty()
                                 ? synthetic_samples(*runner, options.carry, result.warnings)
-                                : read_samples(options.inputs, runner->inputs, model->path);
+                                : read_samples(options.inputs, runner->inputs, model->path,
+                                               /*splits_batches=*/false, is_repeated ? output : "");
     result.inputs = samples.origin;
     result.samples = std::ssize(samples.samples);
     Spool spool;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "api/formats.h"
+#include "api/option_checks.h"
 #include "base/json.h"
 #include "base/text.h"
 
@@ -171,7 +172,20 @@ std::shared_ptr<Model> open_model(const fs::path& path, const Options& options) 
   if (sources.models.size() > 1)
     fail("{}: holds {} models; name one, such as {}", path.string(), sources.models.size(),
          sources.models.front().model->path.string());
+  require_options_suit_sources(sources.models, options);
   return sources.models.front().model;
+}
+
+std::vector<std::string> tensor_names(const std::vector<Source>& sources, bool weights_only) {
+  std::vector<std::string> names;
+  for (const Source& source : sources) {
+    for (const Constant& constant : source.model->constants) {
+      if (weights_only && !constant.is_weight()) continue;
+      names.push_back(constant.name);
+      names.insert(names.end(), constant.aliases.begin(), constant.aliases.end());
+    }
+  }
+  return names;
 }
 
 std::vector<std::string> component_names(const std::vector<Source>& sources) {

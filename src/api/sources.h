@@ -38,6 +38,9 @@ Sources open_sources(const std::vector<fs::path>& paths, const Options& options)
 /// Throws if the path holds several.
 std::shared_ptr<Model> open_model(const fs::path& path, const Options& options);
 
+/// The names of the models' tensors, with their aliases.
+std::vector<std::string> tensor_names(const std::vector<Source>& sources, bool weights_only);
+
 /// The stems less the words that all of them start with.
 std::vector<std::string> component_names(const std::vector<Source>& sources);
 

@@ -5,7 +5,9 @@
 #include "api/built_models.h"
 #include "api/command.h"
 #include "api/formats.h"
+#include "api/protected_files.h"
 #include "base/text.h"
+#include "codec/scheme_names.h"
 #include "report/sweep_summary.h"
 
 namespace snugfit {
@@ -17,17 +19,15 @@ struct Recipe {
 };
 
 std::vector<Recipe> variants_of(const Options& options) {
-  if (options.schemes.empty())
-    return {{"int8_linear", "int8-asym"},
-            {"int4_linear", is_for_neural_engine(options) ? "int4-channel" : "int4-b32"},
-            {"6bit_palettize", "lut6"},
-            {"4bit_palettize", "lut4"}};
   std::vector<Recipe> variants;
   std::set<std::string> names;
-  for (const std::string& scheme : options.schemes) {
-    const std::string name = lowercase(trimmed(scheme));
-    parse_scheme(name);
-    if (names.insert(name).second) variants.push_back({name, name});
+  for (const std::string& list : options.schemes.empty() ? variant_names() : options.schemes) {
+    for (const std::string_view given : split(list, ',')) {
+      const std::string name = lowercase(trimmed(given));
+      const Scheme scheme = scheme_for(name, options);
+      if (names.insert(name).second)
+        variants.push_back({name, is_scheme_alias(name) ? format_as(scheme) : name});
+    }
   }
   return variants;
 }

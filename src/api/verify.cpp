@@ -6,6 +6,7 @@
 #include "api/chain.h"
 #include "api/command.h"
 #include "api/conversion.h"
+#include "api/option_checks.h"
 #include "api/outputs.h"
 #include "verify/compare.h"
 #include "verify/exhaustive.h"
@@ -168,10 +169,12 @@ VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
     Outputs outputs;
     const StagedOutput* report = outputs.stage_report(options);
     const Sources candidates = open_sources({models.back()}, options);
-    VerifyResult result =
-        options.truth.empty()
-            ? verify_sources(open_sources({models.front()}, options), candidates, options, monitor)
-            : verify_truth(candidates, options, monitor);
+    const Sources references =
+        options.truth.empty() ? open_sources({models.front()}, options) : Sources();
+    require_options_suit_verify(references, candidates, options);
+    VerifyResult result = options.truth.empty()
+                              ? verify_sources(references, candidates, options, monitor)
+                              : verify_truth(candidates, options, monitor);
     if (result.kind == "folder" || candidates.models.size() > 1) {
       result.reference = options.truth.empty() ? models.front().string() : options.truth;
       result.candidate = models.back();

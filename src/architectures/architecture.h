@@ -36,4 +36,7 @@ struct BuiltModel {
 std::optional<BuiltModel> build_architecture(const Model& checkpoint,
                                              const std::vector<std::string>& shapes);
 
+/// Throws, saying how this checkpoint could be given a graph.
+[[noreturn]] void refuse_without_graph(const Model& checkpoint);
+
 }  // namespace snugfit

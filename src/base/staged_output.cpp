@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -9,6 +10,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/own_files.h"
 
 namespace snugfit {
 namespace {
@@ -39,6 +41,27 @@ void remove_abandoned(const fs::path& parent) {
 
 fs::path aside_name(const fs::path& path) {
   return fmt::format("{}.old-{}", path.string(), getpid());
+}
+
+/// Gives `path` the owner and permissions of `old`, as far as this user and file system can.
+/// A file that only the new package has follows its folder.
+void inherit_permissions(const fs::path& path, const fs::path& old) {
+  struct stat before{};
+  if (stat(old.c_str(), &before) != 0 && stat(old.parent_path().c_str(), &before) != 0) return;
+  const bool is_folder = fs::is_directory(path);
+  mode_t mode = before.st_mode & (S_IRWXU | S_IRWXG | S_IRWXO);
+  if (is_folder) {
+    for (const fs::path& entry : folder_entries(path))
+      inherit_permissions(entry, old / entry.filename());
+    mode |= S_IRWXU;  // without which it could not be renamed
+  } else if (S_ISDIR(before.st_mode)) {
+    mode &= ~(S_IXUSR | S_IXGRP | S_IXOTH);
+  }
+  // What one group was allowed must not pass to another.
+  if (chown(path.c_str(), before.st_uid, before.st_gid) != 0 &&
+      chown(path.c_str(), -1, before.st_gid) != 0)
+    mode = (mode & ~S_IRWXG) | (mode & S_IRWXO) << 3;
+  chmod(path.c_str(), mode);
 }
 
 /// Afterwards, whatever was at `to` is at `from` or gone.
@@ -108,6 +131,13 @@ void StagedOutput::commit() {
   const fs::path parent = folder_of(destination_);
   // Two runs onto one output take turns, so that their files do not mix.
   const platform::Descriptor turn = locked(parent);
+  for (const fs::path& entry : fs::directory_iterator(folder_)) {
+    mark_as_own(entry);
+    // A new file of weights is as private as the model that it belongs to.
+    const fs::path same_name = parent / entry.filename();
+    const fs::path& old = fs::exists(same_name) ? same_name : destination_;
+    if (fs::exists(old)) inherit_permissions(entry, old);
+  }
   // MNN fixes the name of a model's weight file, so the two cannot be replaced in one step. The
   // old pair waits under another name, and no model ever has the other's weights.
   const auto weights_of = [](const fs::path& model) { return model.string() + ".weight"; };

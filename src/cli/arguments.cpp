@@ -1,7 +1,11 @@
 #include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
+#include <map>
 
+#include "base/error.h"
+#include "base/suggestions.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit::cli {
@@ -13,7 +17,8 @@ constexpr const char* kSchemes = R"(Schemes:
                    suffixes: -b64, -channel, -tensor, -asym
   lut4, lut1..8    a k-means palette; suffixes: -g16, -scaled
   ternary          -1, 0 or 1 times a scale; suffixes: -channel, -b64
-  float16, float32 narrowed, or as it is
+  float16          narrowed; also fp16, and bfloat16 or bf16 for checkpoints
+  float32          left as it is; also fp32
 )";
 
 class Parser {
@@ -44,16 +49,64 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
       app_.exit(request);
       return std::nullopt;
     } catch (const CLI::ParseError& error) {
-      const auto unknown = app_.remaining(true);
-      throw Error(
-          (unknown.empty() ? error.what() : "unknown command or option: " + unknown.front()) +
-          std::string("\nRun \"snugfit --help\" for usage."));
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      fail("{}\nRun \"snugfit {}--help\" for usage.", explain(error),
+           chosen.empty() ? "" : chosen.front()->get_name() + " ");
     }
     arguments_.command = app_.get_subcommands().front()->get_name();
     return arguments_;
   }
 
  private:
+  std::string explain(const CLI::ParseError& error) const {
+    const std::vector<std::string> unknown = app_.remaining(true);
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    if (chosen.empty()) return explain_command(unknown);
+    if (unknown.empty()) return error.what();
+    const CLI::App& command = *chosen.front();
+    const auto option =
+        std::ranges::find_if(unknown, [](auto& word) { return word.starts_with('-'); });
+    if (option != unknown.end())
+      return explain_option(option->substr(0, option->find('=')), command);
+    const CLI::Option* output = command.get_option_no_throw("--output");
+    return fmt::format("{} does not expect \"{}\"; {}", command.get_name(), unknown.front(),
+                       output != nullptr && output->empty()
+                           ? "an output is named with -o"
+                           : "it has its models already, and an option takes one value each time");
+  }
+
+  std::string explain_command(const std::vector<std::string>& unknown) const {
+    std::vector<std::string> names;
+    for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+    if (unknown.empty()) return fmt::format("a command is required: {}", fmt::join(names, ", "));
+    const std::string& word = unknown.front();
+    const std::string list = fmt::to_string(fmt::join(names, ", "));
+    names.insert(names.end(), {"--help", "--version"});
+    // Other tools have these names for our commands.
+    const std::map<std::string, std::string> synonyms{
+        {"quantize", "compress"}, {"quantise", "compress"}, {"palettize", "compress"},
+        {"export", "convert"},    {"info", "inspect"},      {"compare", "verify"}};
+    const auto synonym = synonyms.find(word);
+    return fmt::format(
+        "unknown command \"{}\"{}; the commands are {}", word,
+        synonym != synonyms.end() ? suggesting(synonym->second) : did_you_mean(word, names), list);
+  }
+
+  std::string explain_option(const std::string& name, const CLI::App& command) const {
+    std::vector<std::string> takers;
+    for (const CLI::App* other : app_.get_subcommands({}))
+      if (other->get_option_no_throw(name) != nullptr) takers.push_back(other->get_name());
+    if (std::ranges::count(takers, command.get_name()) > 0)
+      return fmt::format("{} must come after \"{}\"", name, command.get_name());
+    if (!takers.empty())
+      return fmt::format("{} does not take {}, which is an option of {}", command.get_name(), name,
+                         fmt::join(takers, ", "));
+    std::vector<std::string> known;
+    for (const CLI::Option* option : command.get_options())
+      for (const std::string& word : option->get_lnames()) known.push_back("--" + word);
+    return fmt::format("unknown option {}{}", name, did_you_mean(name, known));
+  }
+
   CLI::App& command(const std::string& name, const std::string& summary,
                     const std::string& footer) {
     CLI::App& command = *app_.add_subcommand(name, summary)->footer(footer);
@@ -112,7 +165,8 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
                   "Fail above this relative L2 error of the outputs. Given no scheme, compress "
                   "finds the smallest model within it");
     command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
-    command.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
+    command.add_flag("--in-place", options_.in_place,
+                     "Allow the output to replace an input, or models in the output folder");
   }
 
   void add_inputs(CLI::App& command, const std::string& description) {

@@ -30,8 +30,8 @@ std::string Constant::encoding_label() const {
 Graph Model::lift() const {
   if (has_graph()) fail("a {} cannot be converted to another graph format", format);
   fail(
-      "holds weights and no graph; if they are a stack of linear layers, name its activation with "
-      "--mlp");
+      "holds weights and no graph; export the model to ONNX or, if they are a stack of linear "
+      "layers, name its activation with --mlp");
 }
 
 int64_t Model::size_bytes() const {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "codec/scheme_names.h"
 #include "codec/trits.h"
 
 namespace snugfit {
@@ -66,10 +67,10 @@ class Planner {
     const std::optional<Scheme> native = writer.native_scheme();
     scheme_ = request.rules.scheme.value_or(native.value_or(request.compress ? kInt8 : kFloat32));
     must_be_lossless_ = native && !request.rules.scheme;
-    writer.require_storable(scheme_);
+    require_storable(scheme_);
     bool encodes = scheme_.method != Method::Float;
     for (const Rule& rule : request.rules.rules) {
-      in_context(rule.origin, [&] { writer.require_storable(rule.scheme); });
+      in_context(rule.origin, [&] { require_storable(rule.scheme); });
       encodes = encodes || rule.scheme.method != Method::Float;
     }
     plain_type_ = request.precision && writer.is_checkpoint() ? request.precision
@@ -89,6 +90,14 @@ class Planner {
   }
 
  private:
+  void require_storable(const Scheme& scheme) const {
+    const bool has_bfloat16 = writer_.is_checkpoint() && !writer_.has_one_float_type() &&
+                              writer_.storable_float(DType::BFloat16) == DType::BFloat16;
+    if (scheme == kBFloat16 && !has_bfloat16)
+      fail("only .safetensors and .pt can store bfloat16; float16 has the same size");
+    writer_.require_storable(scheme == kBFloat16 ? kFloat16 : scheme);
+  }
+
   bool can_apply(const Scheme& scheme, const Constant& constant, bool by_name) const {
     if (constant.is_weight() || (by_name && constant.layout)) return true;
     return scheme.method == Method::Float && is_float(constant.values.dtype()) &&
@@ -178,13 +187,13 @@ class Planner {
     const DType own = constant.values.dtype();
     const bool pinned =
         wish.rule != nullptr && wish.scheme == kFloat32 && !writer_.has_one_float_type();
-    DType dtype = wish.scheme == kFloat16 ? DType::Float16
-                  : pinned                ? own
-                                          : plain_type_.value_or(own);
+    const bool halves = wish.scheme.bits == 16;
+    DType dtype = pinned ? own : plain_type_.value_or(own);
+    if (halves) dtype = wish.scheme == kBFloat16 ? DType::BFloat16 : DType::Float16;
     const bool decodes = writer_.is_checkpoint() && !request_.compress;
     if (constant.compression && !decodes && writer_.can_keep(constant) &&
         constant.information_bits() <= bits_of(dtype))
-      return {.note = wish.scheme == kFloat16 ? "compressed already" : std::move(note)};
+      return {.note = halves ? "compressed already" : std::move(note)};
 
     if (dtype == DType::Float16 && own != dtype) {
       const Survey& survey = surveys_[index];
@@ -204,7 +213,7 @@ class Planner {
     return {.action = Action::Cast,
             .dtype = dtype,
             .note = std::move(note),
-            .compresses = wish.scheme == kFloat16 && bits_of(dtype) < constant.information_bits()};
+            .compresses = halves && bits_of(dtype) < constant.information_bits()};
   }
 
   const Model& model_;

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/mapped_file.h"
+#include "base/suggestions.h"
 #include "base/text.h"
 #include "plan/toml.h"
 
@@ -22,11 +23,11 @@ Rule make_rule(std::string_view pattern, std::string_view scheme, std::string or
   });
 }
 
-void require_keys(const toml::table& table, std::initializer_list<std::string_view> known) {
+void require_keys(const toml::table& table, const std::vector<std::string>& known) {
   for (const auto& [key, value] : table)
     if (std::ranges::count(known, key.str()) == 0)
-      fail("line {}: unknown key \"{}\"; the keys here are {}", key.source().begin.line, key.str(),
-           fmt::join(known, ", "));
+      fail("line {}: unknown key \"{}\"{}; the keys here are {}", key.source().begin.line,
+           key.str(), did_you_mean(key.str(), known), fmt::join(known, ", "));
 }
 
 std::string text_field(const toml::table& table, std::string_view key) {

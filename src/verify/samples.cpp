@@ -14,12 +14,12 @@
 namespace snugfit {
 namespace {
 
-std::vector<fs::path> sample_files(const fs::path& given) {
+std::vector<fs::path> sample_files(const fs::path& given, const fs::path& ignored = {}) {
   const fs::path path = named_path(given);
   if (!fs::is_directory(path)) return {path};
   std::vector<fs::path> files = folder_entries(path);
-  std::erase_if(files, [](const fs::path& file) {
-    return extension_of(file) != ".npz" && extension_of(file) != ".npy" && !is_audio_file(file);
+  std::erase_if(files, [&](const fs::path& file) {
+    return !is_sample_file(file) || (!ignored.empty() && contains_path(ignored, file));
   });
   std::ranges::sort(files, {},
                     [](const fs::path& file) { return natural_key(file.filename().native()); });
@@ -27,14 +27,14 @@ std::vector<fs::path> sample_files(const fs::path& given) {
   return files;
 }
 
-Sample read_arrays(const fs::path& path) {
+Sample read_arrays(const fs::path& path, const std::vector<std::string>& needed = {}) {
   Sample sample;
   if (extension_of(path) == ".npy") {
     const auto model =
         in_context(path.native(), [&] { return numpy::npy_format().read(path, {}); });
     sample.emplace(model->constants[0].name, model->constants[0].values);
   } else {
-    for (const auto& [name, tensor] : numpy::read_npz(path)) sample.emplace(name, tensor);
+    for (const auto& [name, tensor] : numpy::read_npz(path, needed)) sample.emplace(name, tensor);
   }
   return sample;
 }
@@ -71,7 +71,7 @@ Stack stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) 
 
 void add_file(const fs::path& path, const std::vector<TypedName>& inputs, bool splits_batch,
               Samples& samples) {
-  Sample sample = read_arrays(path);
+  Sample sample = read_arrays(path, names_of(inputs));
   const auto [cases, needs_split] = stacked_cases(sample, inputs);
   constexpr int64_t kPiecesOfABatch = 32;
   const int64_t step = needs_split ? 1 : splits_batch ? divide_up(cases, kPiecesOfABatch) : cases;
@@ -121,10 +121,14 @@ Tensor fit_array(Tensor array, const ValueType& type) {
 
 }  // namespace
 
+bool is_sample_file(const fs::path& path) {
+  return extension_of(path) == ".npz" || extension_of(path) == ".npy" || is_audio_file(path);
+}
+
 Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs,
-                     const fs::path& model, bool splits_batches) {
+                     const fs::path& model, bool splits_batches, const fs::path& ignored) {
   Samples samples{.origin = named_path(given)};
-  const std::vector<fs::path> files = sample_files(given);
+  const std::vector<fs::path> files = sample_files(given, ignored);
   const AudioSettings settings = std::ranges::any_of(files, is_audio_file) && !model.empty()
                                      ? AudioSettings::beside(model)
                                      : AudioSettings();

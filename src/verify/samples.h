@@ -17,11 +17,16 @@ struct Samples {
   Spool spool;
 };
 
+/// Whether a folder of samples gives this file, by its extension.
+bool is_sample_file(const fs::path& path);
+
 /// An .npz, an .npy or a recording, or a folder of them in the order of their names. Arrays that
 /// stack many cases for a model that takes one at a time become as many samples; with
 /// `splits_batches`, so does a lone file's batch. Files beside `model` say what audio it takes.
+/// `ignored` is a file of the folder that is no sample.
 Samples read_samples(const fs::path& path, const std::vector<TypedName>& inputs,
-                     const fs::path& model = {}, bool splits_batches = false);
+                     const fs::path& model = {}, bool splits_batches = false,
+                     const fs::path& ignored = {});
 /// Of the first sample, as it was saved. None for audio.
 std::vector<std::string> array_names(const fs::path& path);
 

@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
+#include "model/checkpoint_config.h"
 
 namespace snugfit::fastconformer {
 namespace {
@@ -300,13 +301,10 @@ Config nemo_config(const Json& json, Problems& problems) {
 }  // namespace
 
 std::optional<Config> read_config(const Model& checkpoint) {
-  const fs::path folder =
-      fs::is_directory(checkpoint.path) ? checkpoint.path : checkpoint.path.parent_path();
+  const fs::path folder = folder_of(checkpoint);
   const bool is_nemo = checkpoint.format == "nemo" && checkpoint.metadata.contains("config");
-  if (!is_nemo && (checkpoint.path.empty() || !fs::is_regular_file(folder / "config.json")))
-    return std::nullopt;
-  const Json json = is_nemo ? parse_json(checkpoint.metadata.at("config"))
-                            : read_json_file(folder / "config.json");
+  const Json json =
+      is_nemo ? parse_json(checkpoint.metadata.at("config")) : config_beside(checkpoint);
   if (!json.is_object()) return std::nullopt;
 
   Problems problems;

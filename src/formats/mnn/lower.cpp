@@ -212,7 +212,7 @@ std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphToo
   model->inputs = ports_of(graph, graph.main.inputs);
   model->outputs = ports_of(graph, graph.main.outputs);
   model->warnings.assign(lowerer.warnings.begin(), lowerer.warnings.end());
-  model->has_half_scales = lowercase(options.precision) == "float16";
+  model->has_half_scales = options.precision.ends_with("16");
   return model;
 }
 

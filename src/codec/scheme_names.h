@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codec/scheme.h"
+
+namespace snugfit {
+
+/// Floats have no groups, so the group size is free to tell bfloat16 from float16.
+constexpr Scheme kBFloat16{Method::Float, 16, Grouping::Tensor, 1};
+
+/// The names of a sweep's default variants, which `parse_scheme` also reads.
+std::vector<std::string> variant_names();
+/// Whether it is one of those or a short form such as "fp16", in lower case.
+bool is_scheme_alias(std::string_view name);
+
+}  // namespace snugfit
