@@ -1,8 +1,10 @@
 import logging
+import os
 
 import pytest
 import torch
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it when it is imported
 pytest.register_assert_rewrite("support")
 logging.disable(logging.WARNING)
 torch.set_num_threads(1)  # the tests themselves run side by side

@@ -22,6 +22,7 @@ def cached(name):
                 try:
                     build(staging / path.name, *args)
                     if not path.exists():
+                        path.parent.mkdir(exist_ok=True)
                         (staging / path.name).rename(path)
                 finally:
                     shutil.rmtree(staging)

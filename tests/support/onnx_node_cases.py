@@ -50,8 +50,8 @@ def node_cases():
     return [Case(*fields) for fields in pickle.loads(_case_file().read_bytes())]
 
 
-def run_onnx(model, inputs, optimize=True):
-    """`model` is a path or bytes. The outputs by name, from the `onnxruntime` package."""
+def load_onnx(model, optimize=True):
+    """`model` is a path or bytes. The result maps inputs by name to outputs by name."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     if not optimize:
@@ -60,7 +60,11 @@ def run_onnx(model, inputs, optimize=True):
         model if isinstance(model, bytes) else str(model), options
     )
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, inputs), strict=True))
+    return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def run_onnx(model, inputs, optimize=True):
+    return load_onnx(model, optimize)(inputs)
 
 
 def is_close(actual, expected, rtol, atol):
