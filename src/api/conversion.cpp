@@ -9,6 +9,7 @@
 
 #include "graph/passes/expand_einsum.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/retype_as_float32.h"
 #include "model/graph_model.h"
 #include "verify/carry.h"
 #include "verify/overflows.h"
@@ -66,9 +67,20 @@ bool has_float16(const Graph& graph) {
       graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
 }
 
+bool has_bfloat16_port(const Graph& graph) {
+  const auto is_bfloat16 = [&](const std::string& name) {
+    return graph.type_of(name).dtype == DType::BFloat16;
+  };
+  return std::ranges::any_of(graph.main.inputs, is_bfloat16) ||
+         std::ranges::any_of(graph.main.outputs, is_bfloat16);
+}
+
 Graph simplified_graph(const Model& source, const Lowering& lowering, const Options& options) {
   Graph graph = source.lift();
   set_input_shapes(graph, options.shape);
+  const bool keeps_types = lowering.supports == nullptr && options.precision.empty();
+  if (!keeps_types && (computes_in_bfloat16(graph) || has_bfloat16_port(graph)))
+    retype_as_float32(graph, DType::BFloat16);
   const bool simplifies = !options.no_simplify;
   simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
   if (lowering.supports != nullptr) expand_unsupported(graph, lowering, simplifies);

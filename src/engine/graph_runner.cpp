@@ -6,6 +6,7 @@
 #include "engine/walker.h"
 #include "graph/editing.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/retype_as_float32.h"
 
 namespace snugfit {
 namespace {
@@ -24,6 +25,7 @@ bool computes_in_float16(const Graph& graph) {
 }  // namespace
 
 GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std::move(graph)) {
+  if (computes_in_bfloat16(graph_)) retype_as_float32(graph_, DType::BFloat16);
   const bool rounds = computes_in_float16(graph_);
   runtime = Session::runtime_name() + (rounds ? ", with fp16 rounding" : "");
   outputs = graph_.main.outputs;

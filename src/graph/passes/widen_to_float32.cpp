@@ -1,30 +1,18 @@
 #include <algorithm>
 
-#include "base/cast.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/retype_as_float32.h"
 
 namespace snugfit {
 
 void widen_to_float32(Graph& graph, bool round) {
-  const auto is_half = [&](const std::string& name) {
-    return graph.type_of(name).dtype == DType::Float16;
-  };
-  const auto widen = [](Tensor& tensor) {
-    if (tensor.dtype() == DType::Float16) tensor = cast(tensor, DType::Float32);
-  };
-  for_each_body(graph.main, [&](Body& body) {
-    for (Node& node : body.nodes) {
-      for (auto& [key, attribute] : node.attributes) {
-        if (Tensor* tensor = std::get_if<Tensor>(&attribute)) widen(*tensor);
-        int64_t* code =
-            key == "to" || key.ends_with("dtype") ? std::get_if<int64_t>(&attribute) : nullptr;
-        if (code != nullptr && onnx_type(*code) == DType::Float16)
-          *code = onnx_type_code(DType::Float32);
-      }
-    }
-  });
+  std::unordered_set<std::string> halves;
+  for (const auto& [name, type] : graph.types)
+    if (type.dtype == DType::Float16) halves.insert(name);
+  const auto is_half = [&](const std::string& name) { return halves.contains(name); };
+  retype_as_float32(graph, DType::Float16);
   rewrite_nodes(graph, [&](const Node& node, GraphBuilder& builder) {
     if (!round || only_moves_values(node) || has_bodies(node) ||
         std::ranges::none_of(node.outputs, is_half))
@@ -40,9 +28,6 @@ void widen_to_float32(Graph& graph, bool round) {
     }
     return true;
   });
-  for (auto& [name, tensor] : graph.constants) widen(tensor);
-  for (auto& [name, type] : graph.types)
-    if (type.dtype == DType::Float16) type.dtype = DType::Float32;
 }
 
 }  // namespace snugfit
