@@ -47,8 +47,8 @@ def _write(
         if needs_graph(output, options):
             if example_inputs is None:
                 raise TypeError("a torch.nn.Module needs example_inputs to be exported")
-            with exported(model, example_inputs, options) as path:
-                return _core.write(path, output, compressing, options, progress)
+            with exported(model, example_inputs, output, options) as (path, settled):
+                return _core.write(path, output, compressing, settled, progress)
         model = model.state_dict()
     views = Views()
     arrays = [(name, views(value)) for name, value in model.items()]

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from ._options import Path
+from ._torch_state import refuse_lost_state, watching_assignments
 from ._views import Array
 
 ExampleInputs: TypeAlias = "Array | Sequence[Array] | Mapping[str, Array]"
@@ -29,9 +30,13 @@ def is_module(model: object) -> bool:
     return torch is not None and isinstance(model, torch.nn.Module)
 
 
+def _format_of(output: Path, options: str) -> str:
+    named: str = json.loads(options).get("format") or pathlib.Path(output).suffix
+    return named.lstrip(".").lower()
+
+
 def needs_graph(output: Path, options: str) -> bool:
-    extension = pathlib.Path(output).suffix
-    return (json.loads(options).get("format") or extension).lstrip(".").lower() in _GRAPH_FORMATS
+    return _format_of(output, options) in _GRAPH_FORMATS
 
 
 def _named_inputs(module: Any, inputs: ExampleInputs) -> dict[str, Any]:
@@ -85,9 +90,26 @@ def _name_values(program: Any) -> None:
             )
 
 
+def _with_runnable_precision(program: Any, output: Path, options: str) -> str:
+    """An ONNX file keeps its graph's types, and ONNX Runtime's CPU does not compute in bfloat16."""
+    given = json.loads(options)
+    values = (value for node in program.model.graph for value in node.outputs)
+    has_bfloat16 = any(
+        value.dtype is not None and value.dtype.name == "BFLOAT16" for value in values
+    )
+    if has_bfloat16 and _format_of(output, options) == "onnx" and not given.get("precision"):
+        return json.dumps(given | {"precision": "float32"})
+    return options
+
+
 @contextlib.contextmanager
-def exported(module: Any, example_inputs: ExampleInputs, options: str) -> Iterator[Path]:
-    """The module as it computes in eval mode. Its own mode is left as it was."""
+def exported(
+    module: Any, example_inputs: ExampleInputs, output: Path, options: str
+) -> Iterator[tuple[Path, str]]:
+    """The module as it computes in eval mode, and the options with which to convert that file.
+
+    The module is left as it was.
+    """
     import torch  # noqa: PLC0415
 
     inputs = _named_inputs(module, example_inputs)
@@ -104,26 +126,27 @@ def exported(module: Any, example_inputs: ExampleInputs, options: str) -> Iterat
         if shapes
         else None
     )
+    all_are_tensors = all(map(torch.is_tensor, arguments))
     modes = {part: part.training for part in module.modules()}
     try:
-        program = torch.onnx.export(
-            module.eval(),
-            arguments,
-            kwargs=keywords,
-            input_names=None
-            if by_name or not all(map(torch.is_tensor, arguments))
-            else list(inputs),
-            dynamic_shapes=flexible,
-            dynamo=True,
-            optimize=False,
-            verbose=False,
-        )
+        with watching_assignments(module) as assigned:
+            program = torch.onnx.export(
+                module.eval(),
+                arguments,
+                kwargs=keywords,
+                input_names=list(inputs) if all_are_tensors and not by_name else None,
+                dynamic_shapes=flexible,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
+            )
     finally:
         for part, training in modes.items():
             part.training = training
+    refuse_lost_state(module, program.exported_program, assigned)
     _name_values(program)
     program.optimize()
     with tempfile.TemporaryDirectory(prefix="snugfit-") as folder:
         path = pathlib.Path(folder, f"{type(module).__name__}.onnx")
         program.save(path, external_data=True)
-        yield path
+        yield path, _with_runnable_precision(program, output, options)
