@@ -12,27 +12,11 @@ import snugfit
 from oracle import mlpackage_oracle as oracle
 from support import onnx_models
 from support.cli import by_name, contents, refusal, report, run
-from support.coreml_export import TOLERANCE, error, judge, op_counts
+from support.coreml_export import OUT, TOLERANCE, assert_matches, error, judge, normal, op_counts
 from support.coreml_models import Call
 from support.mil_programs import spec_of
 from support.onnx_graphs import save
 from support.onnx_node_cases import matches, node_cases, run_onnx, with_constant_inputs
-
-OUT = "out.mlpackage"
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
-
-
-def assert_matches(samples, precision="float16", source="in.onnx", **options):
-    """The oracle agrees with ONNX Runtime on the source, and so does our own execution."""
-    snugfit.convert(source, OUT, precision=precision, **options)
-    for inputs in samples if isinstance(samples, list) else [samples]:
-        expected = run_onnx(source, inputs).values()
-        for outputs in (judge(OUT, inputs), snugfit.run(OUT, inputs)):
-            for actual, wanted in zip(outputs.values(), expected, strict=True):
-                assert error(actual, wanted) < TOLERANCE[precision]
 
 
 def test_scores_that_fit_fp16_only_once_scaled():

@@ -4,7 +4,8 @@
     mlpackage_oracle.py run PACKAGE INPUTS.npz OUTPUTS.npz [--no-round] [--function NAME]
 
 Every op is judged by coremltools' loader and op definitions. The rules added here hold a package
-to the form coremltools writes, since that is the form Apple tests its runtime with.
+to the form coremltools writes, since that is the form Apple tests its runtime with, and report the
+forms that are documented to fail on a device. Each ML Program of a pipeline is judged on its own.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ import argparse
 import copy
 import json
 import math
+import os
 import re
 import struct
 import sys
@@ -30,6 +32,7 @@ from coremltools.converters.mil.frontend.milproto.helper import proto_to_types
 from coremltools.converters.mil.mil import Block, Operation, Program, Var, types
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 from coremltools.proto import FeatureTypes_pb2, MIL_pb2, Model_pb2
+from google.protobuf.message import DecodeError
 
 Array = np.ndarray
 Problems = Iterator[str]
@@ -95,23 +98,45 @@ def _allowed(array: Any, shape: Sequence[int]) -> bool:
     )
 
 
+def _interfaces(spec: Any) -> dict[str, Any]:
+    """Function name -> the message that describes its inputs, outputs and states."""
+    return {f.name: f for f in spec.description.functions} or {"main": spec.description}
+
+
+def _stages(spec: Any) -> Iterator[Any]:
+    """The models that a pipeline runs, in order and at any depth; any other model is its own."""
+    kind = spec.WhichOneof("Type") or ""
+    if not kind.startswith("pipeline"):
+        yield spec
+        return
+    for model in (spec.pipeline if kind == "pipeline" else getattr(spec, kind).pipeline).models:
+        if model.specificationVersion > spec.specificationVersion:
+            raise OracleError("a pipeline's specificationVersion is below that of a stage")
+        yield from _stages(model)
+
+
 class Package:
-    """A package read from disk: `problems` says what is wrong, `program` is its pymil form."""
+    """A package read from disk. `problems` says what is wrong, and `stages` has its ML Programs."""
 
     def __init__(self, path: str | Path) -> None:
         self.problems: list[str] = []
-        self.program: Program | None = None
-        self.declared: dict[Var, Shape] = {}
-        self._blobs: dict[str, dict[int, tuple[int, int, int]]] = {}
-        self._stand_ins: set[str] = set()  # outputs of ops that failed to load
-        self._load_op = loader._load_operation
+        self.stages: list[Stage] = []
+        self.has_other_stages = False
         try:
             self._open(Path(path))
-            self._load()
-        except Exception as error:  # the loader has no exception type of its own
-            if isinstance(error, OracleError) or not self.problems:
-                self.problems.append(f"package: {error}")
-        self.problems = list(dict.fromkeys(" ".join(p.split()) for p in self.problems))
+            models = list(_stages(self.spec))
+            self.stages = [Stage(m, self.weights) for m in models if m.HasField("mlProgram")]
+            self.has_other_stages = len(self.stages) < len(models)
+            if not self.stages:
+                raise OracleError("not an ML Program, nor a pipeline that has one")
+        except (OracleError, OSError, DecodeError) as error:
+            self.problems.append(f"package: {error}")
+        self.problems += (problem for stage in self.stages for problem in stage.problems)
+
+    @property
+    def program(self) -> Program | None:
+        """The pymil form of its first ML Program."""
+        return self.stages[0].program if self.stages else None
 
     def _open(self, path: Path) -> None:
         try:
@@ -132,11 +157,43 @@ class Package:
                 or not (path / "Data" / item).exists()
             ):
                 raise OracleError(f"Manifest.json lists {item!r}, which is not under Data/")
-        self._weights = model.parent / "weights"
+        self.weights = model.parent / "weights"
         listed = [path / "Data" / f[0] for f in fields if f[1:3] == ["weights", "com.apple.CoreML"]]
-        if self._weights.exists() and listed != [self._weights]:
+        if self.weights.exists() and listed != [self.weights]:
             self.problems.append("Manifest.json: needs one item for the weights directory")
         self.spec = Model_pb2.Model.FromString(model.read_bytes())
+
+
+class Stage:
+    """One ML Program. `problems` says what is wrong, and `program` is its pymil form."""
+
+    def __init__(self, spec: Any, weights: Path) -> None:
+        self.spec, self._weights = spec, weights
+        self.problems: list[str] = []
+        self.program: Program | None = None
+        self.declared: dict[Var, Shape] = {}
+        self._blobs: dict[str, dict[int, tuple[int, int, int]]] = {}
+        self._stand_ins: set[str] = set()  # outputs of ops that failed to load
+        self._load_op = loader._load_operation
+        try:
+            self._load()
+        except Exception as error:  # the loader has no exception type of its own
+            if isinstance(error, OracleError) or not self.problems:
+                self.problems.append(f"package: {error}")
+        self.problems = list(dict.fromkeys(" ".join(p.split()) for p in self.problems))
+
+    def at_shapes(self, function: str, shapes: Mapping[str, Sequence[int]]) -> Stage:
+        """The program with these inputs fixed, as Core ML compiles it for one shape."""
+        spec = copy.deepcopy(self.spec)
+        for value in spec.mlProgram.functions[function].inputs:
+            dimensions = value.type.tensorType.dimensions
+            for dimension, size in zip(dimensions, shapes.get(value.name, ()), strict=False):
+                dimension.constant.size = size
+        for f in _interfaces(spec)[function].input:
+            if f.name in shapes:
+                f.type.multiArrayType.ClearField("ShapeFlexibility")
+                f.type.multiArrayType.shape[:] = shapes[f.name]
+        return Stage(spec, self._weights)
 
     def _load(self) -> None:
         functions, version = self.spec.mlProgram.functions, self.spec.specificationVersion
@@ -160,11 +217,6 @@ class Package:
                 self.spec, self.version, str(self._weights), force_spec_version=True
             )
 
-    def interfaces(self) -> dict[str, Any]:
-        """Function name -> the message that describes its inputs, outputs and states."""
-        description = self.spec.description
-        return {f.name: f for f in description.functions} or {"main": description}
-
     def _description_problems(self) -> Problems:
         top, functions = self.spec.description, self.spec.mlProgram.functions
         if top.functions or top.defaultFunctionName:
@@ -172,7 +224,7 @@ class Package:
                 yield "description: multifunction needs version 9 and no top-level features"
             if top.defaultFunctionName not in [f.name for f in top.functions]:
                 yield f"description: default function {top.defaultFunctionName!r} is not listed"
-        for name, face in self.interfaces().items():
+        for name, face in _interfaces(self.spec).items():
             if name not in functions or not NAME.fullmatch(name):
                 yield f"description: {name!r} is not the valid name of a function of the program"
                 continue
@@ -368,11 +420,87 @@ def _name_problems(block: Any, inputs: Sequence[Any], outer: set[str]) -> Proble
     )
 
 
-def _hazards(block: Block, version: int) -> Problems:
-    """Well-typed forms that coremltools avoids, citing bugs or limits of the runtime."""
+def _operations(block: Block) -> Iterator[Operation]:
     for op in block.operations:
+        yield op
         for inner in op.blocks:
-            yield from _hazards(inner, version)
+            yield from _operations(inner)
+
+
+def _is_shifted_by_maximum(x: Var, axes: Var | None) -> bool:
+    """Whether x is `y - reduce_max(y)` over these axes. The maximum may be clipped to be finite."""
+
+    def listed(given: Var | None) -> set[int]:
+        return set(range(x.rank)) if given is None else {a % x.rank for a in given.val}
+
+    if x.op is None or x.op.op_type != "sub":
+        return False
+    peak = x.op.y.op
+    if peak is not None and peak.op_type == "clip":
+        peak = peak.x.op
+    return (
+        peak is not None
+        and peak.op_type == "reduce_max"
+        and peak.x is x.op.x
+        and listed(peak.axes) == listed(axes)
+    )
+
+
+def _device_fault(op: Operation, declared: Mapping[Var, Shape]) -> str | None:
+    """What goes wrong with this op on some compute unit, by Apple's tests or by public reports."""
+    kind = op.op_type
+    if kind == "softplus":  # coremltools issue 2687
+        return "the Neural Engine gives 0 above 10.4"
+    if kind == "reduce_log_sum_exp" and not _is_shifted_by_maximum(op.x, op.axes):  # issue 2690
+        return "the Neural Engine overflows unless the maximum is subtracted first"
+    if kind == "gru" and declared.get(op.x, _shape(op.x))[1] != 1:  # iOS14/test_recurrent.py
+        return "the runtime gives zeros after the first item of a batch"
+    if kind.endswith("_pool") and op.x.rank == 3 and op.pad_type.val == "same_lower":
+        return "the runtime is wrong with same_lower in one dimension"  # iOS14/test_pool.py
+    if kind == "batch_norm" and op.x.rank == 5:  # Chromium bug 391566721
+        return "rank 5 crashes on every compute unit but the CPU"
+    if kind == "round":  # WebNN issue 817
+        return "where a tie goes depends on the compute unit"
+    return None
+
+
+def _input_hazards(function: Block, face: Any) -> Problems:
+    for f in face.input:
+        var = function.inputs[f.name]
+        if not var.child_ops and not var.consuming_blocks:
+            yield f"input {f.name}: no op reads it, and prediction needs one to"
+        ranges = f.type.multiArrayType.shapeRange.sizeRanges
+        if not any(r.lowerBound == 0 and r.upperBound != 0 for r in ranges):
+            continue
+        reached = {var}  # the flexible values that are computed from it
+        for op in _operations(function):
+            if op.op_type.startswith("slice") and op.x in reached:  # coremltools issue 2516
+                yield f"{op.op_type} {op.name}: fails on the range of {f.name}, which starts at 0"
+            if reached.intersection(op.get_flattened_inputs()):
+                results = [*op.outputs, *(v for block in op.blocks for v in block.inputs)]
+                reached.update(v for v in results if None in _shape(v))
+
+
+def _shape_hazards(stage: Stage, function: str, face: Any) -> Problems:
+    """Core ML compiles every listed shape and loads the default, so each of them must be valid."""
+    arrays = {f.name: f.type.multiArrayType for f in face.input}
+    default = {k: list(a.shape) for k, a in arrays.items() if a.WhichOneof("ShapeFlexibility")}
+    lists = {k: listed for k, a in arrays.items() if (listed := a.enumeratedShapes.shapes)}
+    paired = [
+        default | {k: list(s.shape) for k, s in zip(lists, shapes, strict=True)}
+        for shapes in zip(*lists.values(), strict=True)
+    ]
+    for shapes in [default, *(p for p in paired if p != default)] if default else []:
+        which = "default" if shapes is default else "listed"
+        for problem in stage.at_shapes(function, shapes).problems[:1]:
+            yield f"at the {which} shapes {shapes}: {problem}"
+
+
+def _op_hazards(function: Block, stage: Stage) -> Problems:
+    """Well-typed forms that coremltools avoids, or that are known to fail in the runtime."""
+    for op in _operations(function):
+        if fault := _device_fault(op, stage.declared):
+            yield f"{op.op_type} {op.name}: {fault}"
         if (
             "validate_indices" in op.inputs
             and op.indices.val is not None
@@ -381,7 +509,7 @@ def _hazards(block: Block, version: int) -> Problems:
             yield f"{op.op_type} {op.name}: negative indices are undefined from CoreML7 on"
         if op.op_type == "pow" and types.is_float(op.x.dtype) and np.all(op.x.val == 2):
             yield f"pow {op.name}: the runtime miscomputes a constant base of 2"
-        if op.op_type == "constexpr_blockwise_shift_scale" and version < IOS26:
+        if op.op_type == "constexpr_blockwise_shift_scale" and stage.version < IOS26:
             if op.data.op.op_type == "constexpr_lut_to_dense":
                 yield f"{op.op_type} {op.name}: before CoreML9, scale the table and not its expansion"
         for var in op.outputs if _is_constexpr(op) else ():
@@ -641,6 +769,17 @@ def _cumsum(x, axis, exclusive, reverse) -> Array:
     return flip(np.delete(np.insert(sums, 0, 0, axis), -1, axis) if exclusive else sums)
 
 
+def _depth_to_space(x, block_size) -> Array:
+    (n, _, h, w), b = x.shape, block_size
+    return x.reshape(n, b, b, -1, h, w).transpose(0, 3, 4, 1, 5, 2).reshape(n, -1, h * b, w * b)
+
+
+def _space_to_depth(x, block_size) -> Array:
+    (n, c, h, w), b = x.shape, block_size
+    blocks = x.reshape(n, c, h // b, b, w // b, b)
+    return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(n, -1, h // b, w // b)
+
+
 def _lut_to_dense(indices, lut, **rest) -> Array:
     """Scalar CoreML8 palettes only: coremltools would copy the table once for each weight."""
     if "shape" in rest or lut.shape[-1] > 1:
@@ -680,6 +819,9 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "pixel_unshuffle": lambda x, downscale_factor: _torch(F.pixel_unshuffle, x, downscale_factor=int(downscale_factor)),
     "dequantize": lambda input, scale, zero_point=0, axis=0: (
         np.float32(input) - _along(zero_point, input.ndim, axis)) * _along(scale, input.ndim, axis),
+    "reduce_log_sum_exp": lambda x, keep_dims, axes=None: _torch(
+        torch.logsumexp, x, dim=list(range(x.ndim)) if axes is None else axes.tolist(), keepdim=bool(keep_dims)),
+    "depth_to_space": _depth_to_space, "space_to_depth": _space_to_depth,
     "read_state": lambda input: input,
     "coreml_update_state": lambda state, value: value,
 }  # fmt: skip
@@ -774,19 +916,29 @@ class _Machine:
         return self.get(block.outputs)
 
 
-def check(path: str | Path) -> list[str]:
+def _opened(package: str | Path | Package) -> Package:
+    return Package(package) if isinstance(package, (str, os.PathLike)) else package
+
+
+def check(path: str | Path | Package) -> list[str]:
     """One line for each problem in the package; empty if none was found."""
-    package = Package(path)
-    functions = (
-        package.program.functions.values() if package.program and not package.problems else ()
-    )
-    return package.problems + [
-        p for function in functions for p in _hazards(function, package.version)
-    ]
+    package = _opened(path)
+    if package.problems:
+        return package.problems
+    found = []
+    if not package.weights.is_dir():
+        found.append("package: lacks its weights folder, which coremltools expects")
+    for stage in package.stages:
+        for function in stage.program.functions.values():
+            found += _op_hazards(function, stage)
+        for name, face in _interfaces(stage.spec).items():
+            found += _input_hazards(stage.program.functions[name], face)
+            found += _shape_hazards(stage, name, face)
+    return found
 
 
 def run(
-    path: str | Path,
+    path: str | Path | Package,
     inputs: Mapping[str, Array],
     *,
     round_fp16: bool = True,
@@ -796,13 +948,30 @@ def run(
 
     A state starts from the input of its name, or from zeros, and is returned with the outputs.
     """
-    package = Package(path)
+    package = _opened(path)
     if package.problems:
         raise OracleError("\n".join(package.problems))
-    name = function or package.spec.description.defaultFunctionName or "main"
-    if name not in package.interfaces():
-        raise OracleError(f"no function {name!r}; the package has {sorted(package.interfaces())}")
-    block, face = package.program.functions[name], package.interfaces()[name]
+    if package.spec.HasField("mlProgram"):
+        return _run_stage(package.stages[0], inputs, round_fp16, function)
+    if package.has_other_stages:
+        raise OracleError("a stage of the pipeline is no ML Program")
+    values = dict(inputs)
+    for stage in package.stages:
+        names = [f.name for f in stage.spec.description.input]
+        values |= _run_stage(stage, {k: values[k] for k in names if k in values}, round_fp16, None)
+    return {f.name: values[f.name] for f in package.spec.description.output}
+
+
+def _run_stage(
+    stage: Stage, inputs: Mapping[str, Array], round_fp16: bool, function: str | None
+) -> dict[str, Array]:
+    name, faces = (
+        function or stage.spec.description.defaultFunctionName or "main",
+        _interfaces(stage.spec),
+    )
+    if name not in faces:
+        raise OracleError(f"no function {name!r}; the package has {sorted(faces)}")
+    block, face = stage.program.functions[name], faces[name]
     states = {key: var for key, var in block.inputs.items() if types.is_state(var.sym_type)}
     feed = {key: np.zeros(var.shape) for key, var in states.items()} | dict(inputs)
     if feed.keys() != block.inputs.keys():
@@ -814,7 +983,7 @@ def run(
             raise OracleError(
                 f"the description does not allow shape {np.shape(feed[f.name])} for {f.name}"
             )
-    machine = _Machine(package.declared, round_fp16)
+    machine = _Machine(stage.declared, round_fp16)
     with np.errstate(all="ignore"):  # overflow and NaN are results to be seen, not errors
         machine.values.update(
             {var: machine.convert(var, feed[key]) for key, var in block.inputs.items()}

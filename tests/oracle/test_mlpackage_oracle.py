@@ -13,8 +13,6 @@ from torch import nn
 
 from . import mlpackage_oracle as oracle
 
-pytestmark = pytest.mark.full
-
 MODEL, WEIGHTS = "Data/com.apple.CoreML/model.mlmodel", "Data/com.apple.CoreML/weights/weight.bin"
 SMALL = {
     "hidden_size": 64,

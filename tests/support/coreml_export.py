@@ -7,12 +7,15 @@ import numpy as np
 import torch
 import transformers as hf
 
+import snugfit
 from oracle import mlpackage_oracle as oracle
 
 from . import coreml_models, onnx_models
 from .cache import cached
 from .mil_programs import spec_of
+from .onnx_node_cases import run_onnx
 
+OUT = "out.mlpackage"
 #: The relative L2 error that a package may have, by --precision.
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2}
 
@@ -24,9 +27,18 @@ def op_counts(package):
     return Counter(op.type for op in ops if not op.type.startswith("const"))
 
 
-def judge(package, inputs):
-    """The outputs of a package that passes the oracle's check, by name and in their order."""
+def checked(path):
+    package = oracle.Package(path)
     assert oracle.check(package) == []
+    return package
+
+
+def judge(path, inputs):
+    """The outputs of a package that passes the oracle's check, by name and in their order."""
+    return _run_in_oracle(checked(path), inputs)
+
+
+def _run_in_oracle(package, inputs):
     feed = {re.sub(r"\W", "_", name): np.atleast_1d(value) for name, value in inputs.items()}
     return oracle.run(package, feed)
 
@@ -36,6 +48,21 @@ def error(actual, expected):
     actual, expected = np.asarray(actual, float), np.asarray(expected, float)
     assert actual.shape == expected.shape
     return np.linalg.norm(actual - expected) / max(np.linalg.norm(expected), 1e-30)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def assert_matches(samples, precision="float16", source="in.onnx", **options):
+    """The oracle agrees with ONNX Runtime on the source, and so does our own execution."""
+    snugfit.convert(source, OUT, precision=precision, **options)
+    package = checked(OUT)
+    for inputs in samples if isinstance(samples, list) else [samples]:
+        expected = run_onnx(source, inputs).values()
+        for outputs in (_run_in_oracle(package, inputs), snugfit.run(OUT, inputs)):
+            for actual, wanted in zip(outputs.values(), expected, strict=True):
+                assert error(actual, wanted) < TOLERANCE[precision]
 
 
 def _minilm():

@@ -42,6 +42,13 @@ def save_products(weights, path="in.mlpackage", target="iOS17", dtype=np.float16
     return save(body, [(1, widest)], path, target)
 
 
+def save_pipeline(stages, path="in.mlpackage"):
+    """`stages` are the paths of packages, which pass values on by name."""
+    models = [ct.models.MLModel(str(stage), skip_model_load=True) for stage in stages]
+    ct.utils.make_pipeline(*models).save(str(path))
+    return path
+
+
 def spec_of(path):
     with open(f"{path}/{SPEC}", "rb") as file:  # noqa: PTH123
         return Model_pb2.Model.FromString(file.read())

@@ -1,7 +1,5 @@
 #include "formats/coreml/coreml.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "formats/coreml/compressed_form.h"
 #include "formats/coreml/lower/lower.h"
@@ -38,16 +36,7 @@ class PackageWriter final : public Writer {
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
-    int version = target_.value_or(package_->version);
-    for (size_t i = 0; i < assignments.size(); ++i) {
-      const Assignment& assignment = assignments[i];
-      if (assignment.action == Action::Encode)
-        version = std::max(version, least_version(assignment.encoding.scheme));
-      if (assignment.action == Action::Cast &&
-          assignment.values.dtype() != package_->constants[i].values.dtype())
-        version = std::max(version, kIos16);
-    }
-    return rewrite_package(*package_, assignments, version);
+    return rewrite_package(*package_, assignments, target_);
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "formats/coreml/constexpr_ops.h"
+#include "formats/coreml/pipeline.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -17,17 +18,24 @@ struct Consumer {
   int in_axis = 1;
 };
 
+struct TakenNames {
+  std::set<std::string> all;
+  std::unordered_map<std::string, int> repeats;
+};
+
 class Lister {
  public:
-  explicit Lister(Package& package) : package_(package), index_(package.spec->program()) {}
+  Lister(Package& package, size_t program, const pb::Model& model, TakenNames& names)
+      : package_(package), program_(program), index_(model.program()), names_(names) {}
 
   void run() {
+    const size_t first = package_.constants.size();
     const auto& ops = index_.operations();
     for (size_t place = 0; place < ops.size(); ++place)
       if (is_listed(*ops[place])) add(*ops[place], place);
-    for (size_t i = 0; i < package_.constants.size(); ++i) {
+    for (size_t i = first; i < package_.constants.size(); ++i) {
       Constant& constant = package_.constants[i];
-      const pb::Operation& op = *ops[package_.constant_ops[i].front()];
+      const pb::Operation& op = *ops[package_.constant_ops[i].places.front()];
       if (is_constexpr(op))
         constant.compression = describe_compression(op, constant.layout, index_, package_.blobs);
       if (!constant.is_weight() && is_float_matrix(constant.values))
@@ -85,11 +93,11 @@ class Lister {
       package_.constants.push_back({.name = unique(name),
                                     .values = constant_value(output, index_, package_.blobs),
                                     .stored_bytes = stored_bytes(op)});
-      package_.constant_ops.emplace_back();
+      package_.constant_ops.push_back({program_});
     }
     Constant& constant = package_.constants[known->second];
-    if (!is_new && names_.insert(name).second) constant.aliases.push_back(name);
-    package_.constant_ops[known->second].push_back(place);
+    if (!is_new && names_.all.insert(name).second) constant.aliases.push_back(name);
+    package_.constant_ops[known->second].places.push_back(place);
     if (pinned || !is_float_matrix(constant.values)) return;
     if (!constant.layout) constant.layout = Layout(constant.values.shape(), -2, -1);
     std::vector<int> axes(constant.values.rank());
@@ -97,11 +105,11 @@ class Lister {
     add_consumers(output, axes, constant, 0);
   }
 
-  /// Functions may use one name for different values.
+  /// Functions and stages may use one name for different values.
   std::string unique(const std::string& name) {
     std::string candidate = name;
-    while (!names_.insert(candidate).second)
-      candidate = fmt::format("{}#{}", name, ++repeats_[name] + 1);
+    while (!names_.all.insert(candidate).second)
+      candidate = fmt::format("{}#{}", name, ++names_.repeats[name] + 1);
     return candidate;
   }
 
@@ -152,14 +160,18 @@ class Lister {
   }
 
   Package& package_;
+  size_t program_;
   ProgramIndex index_;
   std::unordered_map<std::string, size_t> by_identity_;
-  std::set<std::string> names_;
-  std::unordered_map<std::string, int> repeats_;
+  TakenNames& names_;
 };
 
 }  // namespace
 
-void list_constants(Package& package) { Lister(package).run(); }
+void list_constants(Package& package) {
+  const std::vector<pb::Model*> programs = programs_in(*package.spec);
+  TakenNames names;
+  for (size_t i = 0; i < programs.size(); ++i) Lister(package, i, *programs[i], names).run();
+}
 
 }  // namespace snugfit::coreml

@@ -19,6 +19,15 @@ constexpr auto kTypeRows = std::to_array<std::pair<DType, int>>({
 });
 constexpr DTypeCodes<int> kTypes(kTypeRows);
 
+constexpr auto kArrayTypeRows = std::to_array<std::pair<DType, int>>({
+    {DType::Float16, 65552},
+    {DType::Float32, 65568},
+    {DType::Float64, 65600},
+    {DType::Int8, 131080},
+    {DType::Int32, 131104},
+});
+constexpr DTypeCodes<int> kArrayTypes(kArrayTypeRows);
+
 template <typename Stored, typename Field>
 Tensor from_field(DType stored_type, const Field& field, const Var& var) {
   return cast(Tensor::of(stored_type, var.shape, std::vector<Stored>(field.begin(), field.end())),
@@ -84,6 +93,9 @@ void set_type(pb::ValueType& type, DType dtype, const Shape& shape) {
       tensor.add_dimensions()->mutable_constant()->set_size(size);
   }
 }
+
+std::optional<DType> array_type(int code) { return kArrayTypes.dtype(code); }
+int array_type_code(DType dtype) { return kArrayTypes.code(dtype).value(); }
 
 Tensor tensor_of(const pb::Value& value, const Blobs& blobs) {
   const std::optional<Var> var = var_of("a constant", value.type());

@@ -23,6 +23,10 @@ std::optional<Var> var_of(const std::string& name, const pb::ValueType& type);
 Var output_of(const pb::Operation& op);
 void set_type(pb::ValueType& type, DType dtype, const Shape& shape);
 
+/// The element type of a model's input or output, which has other codes than a program's types.
+std::optional<DType> array_type(int code);
+int array_type_code(DType dtype);
+
 Tensor tensor_of(const pb::Value& value, const Blobs& blobs);
 std::string string_of(const pb::Value& value);
 void set_immediate(pb::Value& value, const Tensor& tensor);

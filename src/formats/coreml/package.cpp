@@ -9,6 +9,8 @@
 #include "base/limits.h"
 #include "formats/coreml/blob_file.h"
 #include "formats/coreml/list_constants.h"
+#include "formats/coreml/metadata.h"
+#include "formats/coreml/pipeline.h"
 #include "formats/coreml/versions.h"
 
 namespace snugfit::coreml {
@@ -28,18 +30,18 @@ fs::path root_model_path(const std::string& manifest_text) {
   });
 }
 
-int program_version(const pb::Model& spec) {
-  if (!spec.has_program() || spec.program().functions().empty())
+int package_version(pb::Model& spec) {
+  const std::vector<pb::Model*> programs = programs_in(spec);
+  const bool is_pipeline = pipeline_of(spec) != nullptr;
+  if (programs.empty())
     fail(
-        "holds a neural network, a pipeline or another older kind of model, not an ML Program; "
-        "convert the source model again with convert_to=\"mlprogram\" and supply that .mlpackage");
-  const std::string& opset = spec.program().functions(0).value().opset();
-  for (const auto& function : spec.program().functions())
-    if (function.value().opset() != opset || function.value().blocks_size() != 1 ||
-        function.value().blocks(0).key() != opset)
-      fail("function \"{}\" does not have exactly one block, in the opset {}", function.key(),
-           opset);
-  return version_of_opset(opset);
+        "holds {}; convert the source model again with convert_to=\"mlprogram\" and supply that "
+        ".mlpackage",
+        is_pipeline ? "a pipeline in which no stage is an ML Program"
+                    : "a neural network or another older kind of model, not an ML Program");
+  int version = is_pipeline ? std::min(spec.specification_version(), kIos26) : 0;
+  for (const pb::Model* program : programs) version = std::max(version, program_version(*program));
+  return version;
 }
 
 /// Turns offsets in files into indices of `package.blobs`, where equal tensors have one index.
@@ -49,7 +51,7 @@ std::set<fs::path> load_blobs(const fs::path& root, Package& package) {
   std::map<std::string, MappedFile, std::less<>> files;
   std::set<fs::path> relative_paths;
   std::vector<pb::Value*> values;
-  for_each_value(*package.spec->mutable_program(), [&](pb::Value& value) {
+  const auto load = [&](pb::Value& value) {
     if (!value.has_blob()) return;
     const std::string& name = value.blob().file_name();
     const std::optional<Var> var = var_of(name, value.type());
@@ -63,7 +65,9 @@ std::set<fs::path> load_blobs(const fs::path& root, Package& package) {
     package.blobs.push_back(
         read_blob(files.at(name), value.blob().offset(), var->dtype, var->shape));
     values.push_back(&value);
-  });
+  };
+  for (pb::Model* program : programs_in(*package.spec))
+    for_each_value(*program->mutable_program(), load);
   const std::vector<size_t> first = find_equal_tensors(package.blobs);
   for (size_t i = 0; i < values.size(); ++i) values[i]->mutable_blob()->set_offset(first[i]);
   return relative_paths;
@@ -105,6 +109,20 @@ Port port_of(const pb::Feature& feature, const pb::Function& function,
   return port;
 }
 
+/// A pipeline has no function, so only its description tells the type.
+Port pipeline_port(const pb::Feature& feature) {
+  Port port{.name = feature.name(), .dtype = "other"};
+  if (feature.type().has_image()) {
+    const pb::FeatureType::Image& image = feature.type().image();
+    port.dtype = "image";
+    port.shape = {fmt::to_string(image.height()), fmt::to_string(image.width())};
+  } else if (const std::optional<DType> dtype = array_type(feature.type().array().data_type())) {
+    port.dtype = name_of(*dtype);
+    port.shape = dimension_texts(feature.type().array());
+  }
+  return port;
+}
+
 template <typename Interface>
 void add_ports(const Interface& interface, const std::string& name, bool is_one_of_several,
                Package& package) {
@@ -124,6 +142,18 @@ void add_ports(const Interface& interface, const std::string& name, bool is_one_
 
 }  // namespace
 
+int program_version(const pb::Model& model) {
+  const auto& functions = model.program().functions();
+  if (functions.empty()) fail("has an ML Program with no function");
+  const std::string& opset = functions[0].value().opset();
+  for (const auto& function : functions)
+    if (function.value().opset() != opset || function.value().blocks_size() != 1 ||
+        function.value().blocks(0).key() != opset)
+      fail("function \"{}\" does not have exactly one block, in the opset {}", function.key(),
+           opset);
+  return version_of_opset(opset);
+}
+
 std::shared_ptr<Package> read_package(const fs::path& path) {
   auto package = std::make_shared<Package>();
   package->manifest = text_of(MappedFile(resolve_within(path, kManifestName)).span());
@@ -131,7 +161,7 @@ std::shared_ptr<Package> read_package(const fs::path& path) {
   const MappedFile spec(resolve_within(path, package->spec_path.native()));
   if (spec.size() > INT32_MAX || !package->spec->ParseFromString(text_of(spec.span())))
     fail("{} is damaged or cut short: it is not a Core ML model", package->spec_path.string());
-  package->version = program_version(*package->spec);
+  package->version = package_version(*package->spec);
 
   std::set<fs::path> known = load_blobs(path, *package);
   known.insert({kManifestName, package->spec_path});
@@ -147,15 +177,23 @@ std::shared_ptr<Package> read_package(const fs::path& path) {
 
 void describe_package(Package& package) {
   package.format = "mlpackage";
+  package.metadata = read_metadata(*package.spec);
   package.minimum_os = minimum_os(package.version);
   const pb::Description& description = package.spec->description();
-  for (const auto& function : description.functions())
-    add_ports(function, function.name(), true, package);
-  if (description.functions().empty()) add_ports(description, "main", false, package);
+  if (pipeline_of(*package.spec) != nullptr) {
+    std::ranges::transform(description.inputs(), std::back_inserter(package.inputs), pipeline_port);
+    std::ranges::transform(description.outputs(), std::back_inserter(package.outputs),
+                           pipeline_port);
+  } else if (description.functions().empty()) {
+    add_ports(description, "main", false, package);
+  } else {
+    for (const auto& function : description.functions())
+      add_ports(function, function.name(), true, package);
+  }
   list_constants(package);
 }
 
-std::string manifest_for(const Package& package, bool has_weights) {
+std::string manifest_for(const Package& package) {
   // An identifier only has to be unique within its manifest, so fixed ones keep output
   // reproducible.
   constexpr const char* kModelId = "5A0F17C0-0000-4000-8000-000000000001";
@@ -176,10 +214,8 @@ std::string manifest_for(const Package& package, bool has_weights) {
   const auto weights = std::find_if(items.begin(), items.end(), [](const Json& entry) {
     return entry.contains("name") && entry["name"] == "weights";
   });
-  if (has_weights && weights == items.end())
+  if (weights == items.end())
     items[kWeightsId] = item(package.spec_path.parent_path() / "weights", "CoreML Model Weights");
-  else if (!has_weights && weights != items.end())
-    items.erase(weights);
   else if (!package.manifest.empty())
     return package.manifest;
   return json_text(manifest, 4) + "\n";

@@ -20,32 +20,41 @@ class Spec {
   pb::Model* model_;
 };
 
-/// An ML Program with its tensors, and the other files of its package.
+/// The ops that yield one constant.
+struct ConstantOps {
+  size_t program = 0;          ///< a place in `programs_in` of the package's model
+  std::vector<size_t> places;  ///< in that program's `ProgramIndex::operations`
+};
+
+/// An ML Program, or a pipeline that has some, with its tensors and the other files of its package.
 class Package final : public Model {
  public:
   Spec spec;
   Blobs blobs;
-  int version = 0;
+  int version = 0;  ///< for a pipeline, the highest that it or any stage needs
 
   /// Empty for a package that was not read from disk.
   std::string manifest;
   fs::path spec_path = "Data/com.apple.CoreML/model.mlmodel";
   std::vector<NamedTensor> other_files;
 
-  /// For each constant, the ops that yield it, as places in `ProgramIndex::operations`.
-  std::vector<std::vector<size_t>> constant_ops;
+  std::vector<ConstantOps> constant_ops;  ///< one for each constant
 
   bool has_graph() const override { return true; }
-  /// The default function. Each state is an input, and also an output named "out_" and its name.
+  /// The default function, or a pipeline's stages joined. Each state is an input, and also an
+  /// output named "out_" and its name.
   Graph lift() const override;
 };
 
 std::shared_ptr<Package> read_package(const fs::path& path);
 
-/// Fills in what `Model` tells of a package, from its program.
+/// The specification version that goes with an ML Program's opset.
+int program_version(const pb::Model& model);
+
+/// Fills in what `Model` tells of a package, from its programs.
 void describe_package(Package& package);
 
-/// The package's own manifest, with an item for the weights if it needs one; or a new one.
-std::string manifest_for(const Package& package, bool has_weights);
+/// The package's own manifest, with an item for the weights if it lacks one; or a new one.
+std::string manifest_for(const Package& package);
 
 }  // namespace snugfit::coreml

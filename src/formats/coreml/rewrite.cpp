@@ -10,13 +10,14 @@
 #include "formats/coreml/builder.h"
 #include "formats/coreml/compressed_form.h"
 #include "formats/coreml/constexpr_ops.h"
+#include "formats/coreml/pipeline.h"
 #include "formats/coreml/raise_version.h"
 #include "formats/coreml/versions.h"
 
 namespace snugfit::coreml {
 namespace {
 
-constexpr std::string_view kBlobFileName = "@model_path/weights/weight.bin";
+constexpr const char* kUsualBlobFile = "weight.bin";
 
 /// An operand whose bytes exist only once its weight is encoded.
 struct Pending {
@@ -25,53 +26,84 @@ struct Pending {
   std::optional<Slot> slot;        ///< if it is in the blob file
 };
 
-class Rewriter {
+/// The blob files of an output, by their names in its weights folder.
+class BlobFiles {
  public:
-  Rewriter(const Package& package, const std::vector<Assignment>& assignments, int version)
-      : package_(package),
-        assignments_(assignments),
-        version_(version),
-        blobs_(package.blobs),
-        pending_(assignments.size()) {
-    *spec_ = *package.spec;
-    draft_.minimum_os = minimum_os(version);
-    for (const Constant& constant : package.constants)
-      draft_.constant_bytes.push_back(constant.stored_bytes);
-  }
+  BlobFiles(Draft& draft, fs::path folder) : draft_(draft), folder_(std::move(folder)) {}
 
-  Draft run() && {
-    replace_constants();
-    const bool has_weights = lay_out_blobs();
-    add_encoding_tasks();
-    for (const auto& [path, bytes] : package_.other_files)
-      if (!has_weights || path != blob_path()) draft_.append(draft_.add_file(path), bytes);
-    const bool keeps_weights =
-        std::ranges::any_of(package_.other_files, [&](const NamedTensor& file) {
-          return fs::path(file.name).parent_path() == blob_path().parent_path();
-        });
-    draft_.append(draft_.add_file("Manifest.json"),
-                  manifest_for(package_, has_weights || keeps_weights));
-    const Slot slot = draft_.reserve(draft_.add_file(package_.spec_path),
-                                     static_cast<int64_t>(spec_->ByteSizeLong()));
-    draft_.add_last_step([spec = spec_, slot](const Sink& sink) {
-      sink.put(slot, bytes_of(spec->SerializeAsString()));
-    });
-    return std::move(draft_);
+  BlobFileLayout& open(const std::string& name) {
+    if (!files_.contains(name)) files_.try_emplace(name, draft_, draft_.add_file(folder_ / name));
+    return files_.at(name);
+  }
+  bool has(const fs::path& path) const {
+    return path.parent_path() == folder_ && files_.contains(path.filename());
+  }
+  /// coremltools expects the folder, so a package with no weights gets a file that lists none.
+  void close() {
+    if (files_.empty()) open(kUsualBlobFile);
+    for (auto& [name, file] : files_) file.close();
   }
 
  private:
-  fs::path blob_path() const { return package_.spec_path.parent_path() / "weights/weight.bin"; }
+  Draft& draft_;
+  fs::path folder_;
+  std::map<std::string, BlobFileLayout> files_;
+};
+
+/// A stage of a pipeline keeps the file that it has. If it has none, it gets a numbered one.
+std::string stage_blob_file(pb::Program& program, size_t number) {
+  std::string name = fmt::format("{}-{}", number, kUsualBlobFile);
+  for_each_value(program, [&](const pb::Value& value) {
+    if (value.has_blob()) name = fs::path(value.blob().file_name()).filename();
+  });
+  return name;
+}
+
+/// Rewrites one ML Program, in a copy of the package's model.
+class Rewriter {
+ public:
+  Rewriter(const Package& package, const std::vector<Assignment>& assignments, size_t program,
+           pb::Model& model, Draft& draft)
+      : package_(package),
+        assignments_(assignments),
+        model_(model),
+        draft_(draft),
+        version_(program_version(model)),
+        blobs_(package.blobs),
+        pending_(assignments.size()) {
+    for (size_t i = 0; i < assignments.size(); ++i)
+      if (package.constant_ops[i].program == program && assignments[i].action != Action::Keep)
+        changed_.push_back(i);
+  }
+
+  /// Returns the version that the program then has.
+  int run(int least, BlobFiles& files, const std::string& file_name) && {
+    version_ = std::max(version_, least);
+    for (const size_t constant : changed_) version_ = std::max(version_, version_needed(constant));
+    replace_constants();
+    lay_out_blobs(files, file_name);
+    add_encoding_tasks();
+    return version_;
+  }
+
+ private:
+  int version_needed(size_t constant) const {
+    const Assignment& assignment = assignments_[constant];
+    if (assignment.action == Action::Encode) return least_version(assignment.encoding.scheme);
+    const bool narrowed = assignment.values.dtype() != package_.constants[constant].values.dtype();
+    return narrowed ? kIos16 : kIos15;
+  }
 
   void replace_constants() {
-    pb::Program& program = *spec_->mutable_program();
+    pb::Program& program = *model_.mutable_program();
     std::unordered_map<const pb::Operation*, size_t> replaced;
     const ProgramIndex index(program);
-    for (size_t i = 0; i < assignments_.size(); ++i)
-      if (assignments_[i].action != Action::Keep)
-        for (const size_t place : package_.constant_ops[i]) replaced[index.operations()[place]] = i;
+    for (const size_t constant : changed_)
+      for (const size_t place : package_.constant_ops[constant].places)
+        replaced[index.operations()[place]] = constant;
     const std::unordered_set<const pb::Operation*> unused = feeders_of(replaced, index);
 
-    raise_version(*spec_, blobs_, package_.version, version_);
+    raise_version(model_, blobs_, program_version(model_), version_);
     Names names(program);
     for_each_block(program, [&](pb::Block& block) {
       edit_block(block, [&](pb::Operation& op) {
@@ -151,19 +183,17 @@ class Rewriter {
     draft_.constant_bytes[constant] = values.size_bytes();
   }
 
-  /// Gives every blob value its place in a new blob file. False if there are none.
-  bool lay_out_blobs() {
-    std::optional<BlobFileLayout> file;
+  /// Gives every blob value its place in a new blob file.
+  void lay_out_blobs(BlobFiles& files, const std::string& file_name) {
     const auto reserve = [&](DType dtype, int64_t count) {
-      if (!file) file.emplace(draft_, draft_.add_file(blob_path()));
-      return file->reserve(dtype, count);
+      return files.open(file_name).reserve(dtype, count);
     };
-    const auto point_at = [](pb::Value& value, uint64_t offset) {
-      value.mutable_blob()->set_file_name(kBlobFileName);
+    const auto point_at = [&](pb::Value& value, uint64_t offset) {
+      value.mutable_blob()->set_file_name("@model_path/weights/" + file_name);
       value.mutable_blob()->set_offset(offset);
     };
     std::map<std::tuple<uint64_t, DType, int64_t>, uint64_t> offsets;
-    for_each_value(*spec_->mutable_program(), [&](pb::Value& value) {
+    for_each_value(*model_.mutable_program(), [&](pb::Value& value) {
       if (!value.has_blob()) return;
       const Tensor tensor = tensor_of(value, blobs_);
       const auto [known, is_new] =
@@ -195,8 +225,6 @@ class Rewriter {
         }
       }
     }
-    if (file) file->close();
-    return file.has_value();
   }
 
   void add_encoding_tasks() {
@@ -223,19 +251,49 @@ class Rewriter {
 
   const Package& package_;
   const std::vector<Assignment>& assignments_;
+  pb::Model& model_;
+  Draft& draft_;
+  std::vector<size_t> changed_;  ///< the program's constants that are not kept as they are
   int version_;
-  Spec spec_;
   Blobs blobs_;
   std::vector<std::vector<Pending>> pending_;
   std::unordered_map<size_t, const pb::Value*> plain_values_;
-  Draft draft_;
 };
 
 }  // namespace
 
 Draft rewrite_package(const Package& package, const std::vector<Assignment>& assignments,
-                      int version) {
-  return Rewriter(package, assignments, version).run();
+                      std::optional<int> target) {
+  const Spec spec;
+  *spec = *package.spec;
+  Draft draft;
+  for (const Constant& constant : package.constants)
+    draft.constant_bytes.push_back(constant.stored_bytes);
+
+  BlobFiles files(draft, package.spec_path.parent_path() / "weights");
+  const bool is_pipeline = pipeline_of(*spec) != nullptr;
+  const std::vector<pb::Model*> programs = programs_in(*spec);
+  int version = package.version;
+  for (size_t i = 0; i < programs.size(); ++i) {
+    const int least = is_pipeline ? kIos15 : target.value_or(kIos15);
+    const std::string file_name =
+        is_pipeline ? stage_blob_file(*programs[i]->mutable_program(), i) : kUsualBlobFile;
+    version = std::max(
+        version,
+        Rewriter(package, assignments, i, *programs[i], draft).run(least, files, file_name));
+  }
+  files.close();
+  cover_stage_versions(*spec);
+  draft.minimum_os = minimum_os(version);
+
+  for (const auto& [path, bytes] : package.other_files)
+    if (!files.has(path)) draft.append(draft.add_file(path), bytes);
+  draft.append(draft.add_file("Manifest.json"), manifest_for(package));
+  const Slot slot =
+      draft.reserve(draft.add_file(package.spec_path), static_cast<int64_t>(spec->ByteSizeLong()));
+  draft.add_last_step(
+      [spec, slot](const Sink& sink) { sink.put(slot, bytes_of(spec->SerializeAsString())); });
+  return draft;
 }
 
 }  // namespace snugfit::coreml

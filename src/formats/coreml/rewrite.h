@@ -5,8 +5,9 @@
 
 namespace snugfit::coreml {
 
-/// The package at `version`, with the ops of assigned constants replaced and all else as it is.
+/// The package with the ops of assigned constants replaced, and all else as it is. Each program
+/// moves to the version that its new weights need, and one that is no stage to `target` at least.
 Draft rewrite_package(const Package& package, const std::vector<Assignment>& assignments,
-                      int version);
+                      std::optional<int> target);
 
 }  // namespace snugfit::coreml

@@ -7,32 +7,39 @@
 #include "formats/coreml/constexpr_ops.h"
 #include "formats/coreml/lift/lifter.h"
 #include "formats/coreml/package.h"
+#include "formats/coreml/pipeline.h"
 
 namespace snugfit::coreml {
 namespace {
 
 class Reader {
  public:
-  Reader(const Package& package, GraphBuilder& builder)
-      : package_(package), index_(package.spec->program()), builder_(builder) {
+  Reader(const Package& package, const pb::Model& model, GraphBuilder& builder)
+      : package_(package), index_(model.program()), builder_(builder) {
+    const std::vector<pb::Model*> programs = programs_in(*package.spec);
     for (size_t i = 0; i < package.constants.size(); ++i)
-      for (const size_t place : package.constant_ops[i]) listed_[index_.operations()[place]] = i;
+      if (const ConstantOps& ops = package.constant_ops[i]; programs[ops.program] == &model)
+        for (const size_t place : ops.places) listed_[index_.operations()[place]] = i;
   }
 
-  Block read(const pb::Function& function) {
+  Function read(const pb::Function& function) {
+    Function result;
     std::vector<Var> inputs;
-    for (const pb::NamedType& input : function.inputs()) inputs.push_back(declare(input));
+    for (const pb::NamedType& input : function.inputs())
+      result.inputs[input.name()] = inputs.emplace_back(declare(input));
     const pb::Block& source = function.blocks(0).value();
     for (const std::string& name : source.outputs()) ports_.push_back(builder_.fresh(name));
-    Block block = read_block(source);
+    Block& block = result.block = read_block(source);
     block.inputs = inputs;
-    for (size_t i = 0; i < ports_.size(); ++i)
+    for (int i = 0; i < source.outputs_size(); ++i) {
       block.outputs[i] = copy(block, block.outputs[i], ports_[i]);
+      result.outputs[source.outputs(i)] = block.outputs[i];
+    }
     std::erase_if(block.outputs, [](const Var& output) { return output.dtype == DType::String; });
     for (const pb::NamedType& input : function.inputs())
       if (const auto state = states_.find(vars_.at(&input).name); state != states_.end())
         block.outputs.push_back(copy(block, state->second, builder_.fresh("out_" + input.name())));
-    return block;
+    return result;
   }
 
  private:
@@ -156,11 +163,12 @@ class Reader {
 
 }  // namespace
 
-Block read_default_function(const Package& package, GraphBuilder& builder) {
-  const std::string& chosen = package.spec->description().default_function();
+Function read_default_function(const Package& package, const pb::Model& model,
+                               GraphBuilder& builder) {
+  const std::string& chosen = model.description().default_function();
   const std::string name = chosen.empty() ? "main" : chosen;
-  for (const auto& function : package.spec->program().functions())
-    if (function.key() == name) return Reader(package, builder).read(function.value());
+  for (const auto& function : model.program().functions())
+    if (function.key() == name) return Reader(package, model, builder).read(function.value());
   fail("has no function \"{}\"", name);
 }
 

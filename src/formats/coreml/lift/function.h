@@ -10,6 +10,9 @@
 /// A function of an ML Program as plain data, with every name unique and its constants set apart.
 namespace snugfit::coreml {
 
+namespace pb {
+class Model;
+}
 class Package;
 struct Op;
 
@@ -27,8 +30,17 @@ struct Op {
   std::vector<Block> blocks;
 };
 
-/// Adds the constants of the package's default function to the builder's graph, each under the name
-/// that the package lists it by. A state that is written becomes an input and a last output.
-Block read_default_function(const Package& package, GraphBuilder& builder);
+/// A function, and its inputs and outputs by the names that its model's description has for them.
+struct Function {
+  Block block;
+  std::map<std::string, Var> inputs;
+  std::map<std::string, Var> outputs;
+};
+
+/// Reads the default function of one of the package's ML Programs. Its constants are added to the
+/// builder's graph, each under the name that the package lists it by. A state that is written
+/// becomes an input and a last output.
+Function read_default_function(const Package& package, const pb::Model& model,
+                               GraphBuilder& builder);
 
 }  // namespace snugfit::coreml

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "formats/coreml/lift/join_stages.h"
 #include "formats/coreml/lift/table.h"
+#include "formats/coreml/package.h"
 #include "formats/coreml/refusals.h"
 #include "graph/passes/passes.h"
 
@@ -12,7 +14,10 @@ namespace snugfit::coreml {
 Graph lift_package(const Package& package) {
   Graph graph;
   Lifter lifter(graph);
-  graph.main = lifter.lift_block(read_default_function(package, lifter));
+  graph.main = lifter.lift_block(package.spec->has_program()
+                                     ? read_default_function(package, *package.spec, lifter).block
+                                     : join_stages(package, lifter));
+  graph.metadata = package.metadata;
   lifter.require_all_lifted();
   // Flexible sizes get names, by which --shape can fix or bound them.
   for (const std::string& input : graph.main.inputs)

@@ -4,6 +4,7 @@
 
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
+#include "graph/op_kinds.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -30,13 +31,61 @@ Var along_axis(Lowerer& to, size_t input, DType dtype) {
                         axes_between(1, rank - axis_within(to.node().integer("axis", 1), rank)));
 }
 
+/// Where MIL's `round` takes a tie depends on the compute unit.
+Var round_half_to_even(Lowerer& to, const Var& x) {
+  const Var below = to.unary("floor", x);
+  const Var fraction = to.binary("sub", x, below);
+  const Var half = to.scalar(x.dtype, 0.5);
+  const Var even = to.binary("mul", to.unary("floor", to.binary("mul", below, half)), 2);
+  const Var odd_tie = to.binary("logical_and", to.compare("equal", fraction, half),
+                                to.compare("not_equal", below, even));
+  const Var goes_up = to.binary("logical_or", to.compare("greater", fraction, half), odd_tie);
+  return to.select(goes_up, to.binary("add", below, 1), below);
+}
+
+/// Whether a value is sure to lie within whole-numbered limits, by its type or by a Clip before it.
+bool lies_within(const Lowerer& to, const std::string& name, double low, double high) {
+  const std::optional<DType> dtype = to.graph.type_of(name).dtype;
+  if (dtype == DType::Bool) return true;
+  if (dtype && is_integer(*dtype) && integer_range(*dtype).first >= low &&
+      integer_range(*dtype).second <= high)
+    return true;
+  const Node* node = to.index.producer(name);
+  if (node != nullptr && is_any(*node, {"Cast", "Ceil", "Floor", "Reshape", "Round", "Squeeze",
+                                        "Transpose", "Unsqueeze"}))
+    node = to.index.producer(node->input(0));
+  if (node == nullptr || !node->is("Clip")) return false;
+  const auto is_within = [&](size_t input, const char* attribute) {
+    const float bound = to.graph.scalar(node->input(input)).value_or(node->get(attribute, NAN));
+    return bound >= low && bound <= high;
+  };
+  // fp16 may round a larger bound up.
+  constexpr double kExactInFloat16 = 2048;
+  return is_within(1, "min") && is_within(2, "max") &&
+         (high <= kExactInFloat16 || to.graph.type_of(node->output()).dtype != DType::Float16);
+}
+
 }  // namespace
 
 Var lower_unary(Lowerer& to) {
   const Var x = to.in(0);
   if (x.dtype == DType::Int32 && to.mil_op() != "abs" && to.mil_op() != "sign")
     fail("Core ML has it for floats only");
-  return to.unary(to.mil_op(), x);
+  const Var y = to.unary(to.mil_op(), x);
+  return to.mil_op() == "abs" ? to.wrapped(y) : y;
+}
+
+Var lower_round(Lowerer& to) { return round_half_to_even(to, to.in(0)); }
+
+/// On the Neural Engine, MIL's `softplus` gives 0 above 10.4.
+Var lower_softplus(Lowerer& to) {
+  const Var x = to.in(0);
+  const Var small = to.unary("exp", to.binary("mul", to.unary("abs", x), -1));
+  const Var sum = to.binary("add", small, 1);
+  // What the sum rounded away is added back, since for a negative x it is most of the result.
+  const Var lost = to.binary("sub", small, to.binary("sub", sum, 1));
+  const Var log = to.unary("log", sum, {{"epsilon", to.scalar(x.dtype, 0)}});
+  return to.binary("add", to.unary("relu", x), to.binary("add", log, lost));
 }
 
 Var lower_with_epsilon(Lowerer& to) {
@@ -44,10 +93,7 @@ Var lower_with_epsilon(Lowerer& to) {
   return to.unary(to.mil_op(), x, {{"epsilon", to.scalar(x.dtype, 0)}});
 }
 
-Var lower_arithmetic(Lowerer& to) {
-  to.refuse_wrapping();
-  return fold_inputs(to, to.mil_op());
-}
+Var lower_arithmetic(Lowerer& to) { return to.wrapped(fold_inputs(to, to.mil_op())); }
 
 Var lower_extreme(Lowerer& to) { return fold_inputs(to, to.mil_op()); }
 
@@ -98,10 +144,7 @@ Var lower_pow(Lowerer& to) {
   return to.binary("pow", x, y);
 }
 
-Var lower_neg(Lowerer& to) {
-  to.refuse_wrapping();
-  return to.binary("mul", to.in(0), -1);
-}
+Var lower_neg(Lowerer& to) { return to.wrapped(to.binary("mul", to.in(0), -1)); }
 
 Var lower_is_nan(Lowerer& to) { return to.compare("not_equal", to.in(0), to.in(0)); }
 
@@ -118,8 +161,10 @@ Var lower_cast(Lowerer& to) {
   const std::optional<DType> dtype = to.has(1) ? to.graph.type_of(to.node().input(1)).dtype
                                                : onnx_type(to.node().integer("to", 0));
   if (!dtype) fail("the type that it casts to is not known");
-  if (x.dtype != DType::Bool) to.refuse_wrapping();
-  return to.cast(x, program_type(*dtype));
+  const Var y = to.cast(x, program_type(*dtype));
+  if (!is_integer(*dtype)) return y;
+  const auto [low, high] = integer_range(*dtype);
+  return lies_within(to, to.node().input(0), low, high) ? y : to.wrapped(y);
 }
 
 Var lower_where(Lowerer& to) {
@@ -183,7 +228,7 @@ Var lower_hard_sigmoid(Lowerer& to) {
 }
 
 Var lower_gelu(Lowerer& to) {
-  const bool tanh = to.node().get<std::string>("approximate", "none") == "tanh";
+  const bool tanh = to.choice("approximate", {"none", "tanh"}) == "tanh";
   return to.unary("gelu", to.in(0), {{"mode", std::string(tanh ? "TANH_APPROXIMATION" : "EXACT")}});
 }
 
@@ -196,15 +241,11 @@ Var lower_swish(Lowerer& to) {
 Var lower_quantize(Lowerer& to) {
   const DType codes = to.graph.type_of(to.node().output()).dtype.value_or(DType::String);
   program_type(codes);
-  const double levels = std::ldexp(1, bits_of(codes));
-  const double low = is_signed_integer(codes) ? -levels / 2 : 0;
+  const auto [low, high] = integer_range(codes);
   const Var x = to.cast(to.in(0), DType::Float32);
-  Var code = to.unary("round", to.binary("real_div", x, along_axis(to, 1, x.dtype)));
+  Var code = round_half_to_even(to, to.binary("real_div", x, along_axis(to, 1, x.dtype)));
   if (to.has(2)) code = to.binary("add", code, along_axis(to, 2, x.dtype));
-  return to.cast(to.unary("clip", code,
-                          {{"alpha", to.scalar(x.dtype, low)},
-                           {"beta", to.scalar(x.dtype, low + levels - 1)}}),
-                 DType::Int32);
+  return to.cast(to.clip(code, low, high), DType::Int32);
 }
 
 Var lower_dequantize(Lowerer& to) {

@@ -224,6 +224,11 @@ void Emitter::add_output(const Var& var, const std::string& name) {
 void Emitter::finish() {
   std::unordered_set<std::string> needed;
   remove_unneeded_ops(*state_->outermost, needed);
+  for (const pb::NamedType& input : state_->function->inputs()) {
+    if (needed.contains(input.name())) continue;
+    const Var var = var_of(input.name(), input.type()).value();
+    suggest_name(op("identity", {{"x", var}}, var.dtype, var.shape), var.name + "_unread");
+  }
   for_each_block(*state_->package.spec->mutable_program(),
                  [&](pb::Block& block) { rename_values(block, state_->final_names); });
 }

@@ -48,7 +48,8 @@ class Emitter {
   void suggest_name(const Var& var, std::string_view name);
   /// Its name must come from `fresh`.
   void add_output(const Var& var, const std::string& name);
-  /// Drops the ops that no output needs.
+  /// Drops the ops that no output needs. Core ML does not predict with an input that no op reads,
+  /// so each such input then gets an `identity`.
   void finish();
 
  private:

@@ -11,13 +11,15 @@ namespace snugfit::coreml {
 struct InputShapes {
   Shape usual;
   std::vector<Shape> enumerated;
-  Shape lowest;  ///< empty unless they are a range
+  Shape lowest;  ///< empty unless some input has a range
   Shape highest;
 };
 
-/// One for each input of the graph, with the sizes that it leaves open taken from --shape. Throws,
-/// naming the inputs, if any size has no bound.
+/// One for each input of the graph, with the sizes that it leaves open taken from --shape. Core ML
+/// compiles every listed shape and loads the default, so only sizes that agree are given as those.
+/// Throws if any size has no bound, or if no sizes agree.
 std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<std::string>& options,
-                                      int version, std::vector<std::string>& warnings);
+                                      int version, const GraphTools& tools,
+                                      std::vector<std::string>& warnings);
 
 }  // namespace snugfit::coreml

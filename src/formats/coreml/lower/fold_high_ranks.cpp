@@ -16,7 +16,12 @@ Shape folded(const Shape& shape, const Groups& groups) {
   Shape result(groups.back() + 1, 1);
   for (size_t i = 0; i < shape.size(); ++i)
     result[groups[groups.size() - shape.size() + i]] *= shape[i];
+  for (int64_t& size : result) size = std::max(size, kUnknownSize);
   return result;
+}
+
+int64_t product(const Shape& sizes) {
+  return unknown_sizes(sizes) > 0 ? kUnknownSize : element_count(sizes);
 }
 
 class Folder {
@@ -28,7 +33,8 @@ class Folder {
     if (!node_.domain.empty() || !needs_folding()) return false;
     if (is_elementwise(node_) || is_any(node_, {"And", "Not", "Or", "Where", "Xor"}))
       return fold_broadcast(node_.inputs.size(), 0);
-    if (node_.is("Expand")) return fold_broadcast(1, 0);
+    if (node_.is("Expand"))
+      return unknown_sizes(shape(node_.output())) == 0 && fold_broadcast(1, 0);
     if (node_.is("MatMul"))
       return shape(node_.input(0)).size() > 1 && shape(node_.input(1)).size() > 1 &&
              fold_broadcast(2, 2);
@@ -40,15 +46,15 @@ class Folder {
   }
 
  private:
-  Shape shape(const std::string& name) const { return *graph_.type_of(name).static_shape(); }
+  Shape shape(const std::string& name) const { return *graph_.type_of(name).sizes(); }
 
   bool needs_folding() const {
     bool is_high = false;
     for (const auto* names : {&node_.inputs, &node_.outputs}) {
       for (const std::string& name : *names) {
         if (name.empty()) continue;
-        const std::optional<Shape> sizes = graph_.type_of(name).static_shape();
-        if (!sizes) return false;
+        const std::optional<Shape> sizes = graph_.type_of(name).sizes();
+        if (!sizes || unknown_sizes(*sizes) > 1) return false;
         is_high = is_high || sizes->size() > kHighestRank;
       }
     }
@@ -88,6 +94,10 @@ class Folder {
     const auto is_tensor = [&](size_t i) {
       return !node_.input(i).empty() && !shape(node_.input(i)).empty();
     };
+    for (size_t i = 0; i < input_count; ++i)
+      if (is_tensor(i) &&
+          unknown_sizes(shape(node_.input(i))) > unknown_sizes(result) + (kept > 0 ? 1 : 0))
+        return false;
     Groups groups;
     std::optional<std::vector<bool>> previous;
     for (size_t axis = 0; axis < result.size(); ++axis) {
@@ -97,8 +107,11 @@ class Folder {
         const size_t from_end = result.size() - axis;
         repeats.push_back(from_end > sizes.size() || sizes[sizes.size() - from_end] == 1);
       }
-      const bool splits =
-          axis + kept >= result.size() || (result[axis] != 1 && previous && repeats != *previous);
+      // A flexible size may be 1 in some inputs only, so it merges with no other.
+      const bool is_flexible =
+          result[axis] == kUnknownSize || (axis > 0 && result[axis - 1] == kUnknownSize);
+      const bool splits = axis + kept >= result.size() || is_flexible ||
+                          (result[axis] != 1 && previous && repeats != *previous);
       groups.push_back(groups.empty() ? 0 : groups.back() + (splits ? 1 : 0));
       if (result[axis] != 1) previous = repeats;
     }
@@ -116,9 +129,9 @@ class Folder {
   bool fold_gather() {
     const Shape data = shape(node_.input(0));
     const int axis = axis_within(node_.integer("axis", 0), static_cast<int>(data.size()));
-    const int64_t before = element_count({data.begin(), data.begin() + axis});
-    const int64_t after = element_count({data.begin() + axis + 1, data.end()});
-    const int64_t count = element_count(shape(node_.input(1)));
+    const int64_t before = product({data.begin(), data.begin() + axis});
+    const int64_t after = product({data.begin() + axis + 1, data.end()});
+    const int64_t count = product(shape(node_.input(1)));
     reshape_input(0, {before, data[axis], after});
     reshape_input(1, {count});
     node_.attributes["axis"] = int64_t{1};

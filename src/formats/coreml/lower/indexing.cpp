@@ -33,22 +33,46 @@ Var indexed_sizes(Lowerer& to, const Var& data, int first_axis) {
   return to.sizes_of(data, first_axis, first_axis + static_cast<int>(depth));
 }
 
-std::string scatter_mode(const Node& node) {
-  const auto reduction = node.get<std::string>("reduction", "none");
-  if (reduction == "none") return "update";
-  if (reduction != "add" && reduction != "mul" && reduction != "max" && reduction != "min")
-    fail("the reduction \"{}\" is not supported", reduction);
-  return reduction;
+std::string scatter_mode(const Lowerer& to) {
+  const std::string reduction = to.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return reduction == "none" ? "update" : reduction;
 }
 
 /// ONNX lets the indices be smaller than the data on every axis; MIL only on the indexed one.
-std::vector<AxisSlice> part_indexed(const Var& data, const Var& indices, int axis) {
-  std::vector<AxisSlice> slices;
-  for (int other = 0; other < data.rank(); ++other)
-    if (const int64_t size = indices.shape.at(other);
-        other != axis && size != kUnknownSize && size != data.shape[other])
-      slices.push_back({other, 0, size});
-  return slices;
+/// These are the other axes on which they may be smaller.
+Shape partly_indexed_axes(Lowerer& to, int axis) {
+  const Shape data = to.in(0).shape;
+  const Shape indices = to.in(1).shape;
+  Shape axes = axes_between(0, std::ssize(data));
+  std::erase_if(axes, [&](int64_t other) {
+    return other == axis || (data[other] != kUnknownSize && data[other] == indices.at(other)) ||
+           to.have_equal_size(to.node().input(0), to.node().input(1), static_cast<int>(other));
+  });
+  return axes;
+}
+
+/// For `scatter_nd`: each index with its own place on every other axis, along a new last axis.
+Var full_coordinates(Lowerer& to, const Var& indices, int axis) {
+  const int rank = indices.rank();
+  const Var nothing = to.binary("mul", indices, 0);
+  std::vector<Var> coordinates;
+  for (int other = 0; other < rank; ++other) {
+    const Var places =
+        to.expand_dims(to.count_up(to.size_of(indices, other)), axes_between(1, rank - other));
+    coordinates.push_back(
+        to.expand_dims(other == axis ? indices : to.binary("add", nothing, places), {rank}));
+  }
+  return to.concat(coordinates, rank);
+}
+
+Var scatter_nd(Lowerer& to, const Var& data, const Var& indices) {
+  return to.op("scatter_nd",
+               {{"data", data},
+                {"indices", indices},
+                {"updates", to.as_number(to.in(2))},
+                {"mode", scatter_mode(to)},
+                {"validate_indices", bool_scalar(false)}},
+               data.dtype, data.shape);
 }
 
 /// A bound beyond int32 can only mean an end of the axis.
@@ -85,7 +109,12 @@ Var lower_slice(Lowerer& to) {
     slices.push_back({axis, starts ? slice_bound(starts->at(i), step < 0) : 0,
                       ends ? slice_bound(ends->at(i), step > 0) : 0, step});
   }
-  if (starts && ends) return to.slice(x, slices);
+  // Going backward from before the first element, ONNX starts at it, and MIL gives nothing.
+  const bool may_start_before = std::ranges::any_of(slices, [&](const AxisSlice& slice) {
+    return slice.step < 0 &&
+           (!starts || (x.shape[slice.axis] == kUnknownSize && slice.begin.value_or(0) < -1));
+  });
+  if (starts && ends && !may_start_before) return to.slice(x, slices);
 
   Shape begin(x.rank()), end(x.rank()), shape = x.shape;
   Shape stride(x.rank(), 1), from_start(x.rank(), 1), to_end(x.rank(), 1);
@@ -97,11 +126,13 @@ Var lower_slice(Lowerer& to) {
     to_end[slice.axis] = slice.end ? 0 : 1;
     shape[slice.axis] = kUnknownSize;
   }
+  Var first =
+      starts ? to.constant("begin", int_vector(begin)) : spread_bounds(to, 1, axes, x.rank());
+  if (may_start_before) first = to.binary("maximum", first, to.binary("mul", to.sizes_of(x), -1));
   return to.op(
       "slice_by_index",
       {{"x", x},
-       {"begin",
-        starts ? to.constant("begin", int_vector(begin)) : spread_bounds(to, 1, axes, x.rank())},
+       {"begin", first},
        {"end", ends ? to.constant("end", int_vector(end)) : spread_bounds(to, 2, axes, x.rank())},
        {"stride", to.constant("stride", int_vector(stride))},
        {"begin_mask", cast(int_vector(from_start), DType::Bool)},
@@ -125,12 +156,15 @@ Var lower_gather_elements(Lowerer& to) {
   const Var x = to.as_number(to.in(0));
   const int axis = axis_within(to.node().integer("axis", 0), x.rank());
   const Var indices = wrapped_indices(to, to.size_of(x, axis));
-  return to.op("gather_along_axis",
-               {{"x", to.slice(x, part_indexed(x, indices, axis))},
-                {"indices", indices},
-                {"axis", int_scalar(axis)},
-                {"validate_indices", bool_scalar(false)}},
-               x.dtype, indices.shape);
+  Var part = x;
+  for (const int64_t place : partly_indexed_axes(to, axis)) {
+    const int other = static_cast<int>(place);
+    part = indices.shape[other] != kUnknownSize
+               ? to.slice(part, {{other, 0, indices.shape[other]}})
+               : to.slice_at_run_time(part, other, to.constant(int_vector({0})),
+                                      to.sizes_of(indices, other, other + 1));
+  }
+  return to.gather_along_axis(part, indices, axis);
 }
 
 Var lower_gather_nd(Lowerer& to) {
@@ -151,14 +185,14 @@ Var lower_scatter_elements(Lowerer& to) {
   const Var data = to.as_number(to.in(0));
   const int axis = axis_within(to.node().integer("axis", 0), data.rank());
   const Var indices = wrapped_indices(to, to.size_of(data, axis));
-  if (!part_indexed(data, indices, axis).empty())
-    fail("Core ML needs its indices to span every other axis of its data");
+  if (!partly_indexed_axes(to, axis).empty())
+    return scatter_nd(to, data, full_coordinates(to, indices, axis));
   return to.op("scatter_along_axis",
                {{"data", data},
                 {"indices", indices},
                 {"updates", to.as_number(to.in(2))},
                 {"axis", int_scalar(axis)},
-                {"mode", scatter_mode(to.node())},
+                {"mode", scatter_mode(to)},
                 {"validate_indices", bool_scalar(false)}},
                data.dtype, data.shape);
 }
@@ -166,13 +200,7 @@ Var lower_scatter_elements(Lowerer& to) {
 Var lower_scatter_nd(Lowerer& to) {
   if (std::ranges::count(to.in(2).shape, 0) > 0) return to.in(0);
   const Var data = to.as_number(to.in(0));
-  return to.op("scatter_nd",
-               {{"data", data},
-                {"indices", wrapped_indices(to, indexed_sizes(to, data, 0))},
-                {"updates", to.as_number(to.in(2))},
-                {"mode", scatter_mode(to.node())},
-                {"validate_indices", bool_scalar(false)}},
-               data.dtype, data.shape);
+  return scatter_nd(to, data, wrapped_indices(to, indexed_sizes(to, data, 0)));
 }
 
 Var lower_one_hot(Lowerer& to) {
@@ -195,6 +223,16 @@ Var lower_trilu(Lowerer& to) {
   const Var kept = to.compare(to.node().integer("upper", 1) != 0 ? "greater_equal" : "less_equal",
                               to.count_up(to.size_of(x, x.rank() - 1)), diagonal);
   return to.select(kept, x, to.scalar(x.dtype, 0));
+}
+
+Var lower_eye_like(Lowerer& to) {
+  const Var x = to.in(0);
+  if (x.rank() != 2) fail("its input is no matrix");
+  const Var rows = to.expand_dims(to.count_up(to.size_of(x, 0)), {1});
+  const Var diagonal = to.binary("add", rows, static_cast<double>(to.node().integer("k", 0)));
+  const std::optional<DType> dtype = onnx_type(to.node().integer("dtype", 0));
+  return to.cast(to.compare("equal", to.count_up(to.size_of(x, 1)), diagonal),
+                 dtype ? program_type(*dtype) : x.dtype);
 }
 
 Var lower_non_zero(Lowerer& to) {

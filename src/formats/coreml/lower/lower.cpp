@@ -1,12 +1,17 @@
 #include "formats/coreml/lower/lower.h"
 
+#include <algorithm>
+
 #include "formats/coreml/builder.h"
 #include "formats/coreml/lower/flexible_shapes.h"
 #include "formats/coreml/lower/fold_high_ranks.h"
 #include "formats/coreml/lower/lowerer.h"
+#include "formats/coreml/lower/refuse_empty_inputs.h"
 #include "formats/coreml/lower/table.h"
+#include "formats/coreml/metadata.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/versions.h"
+#include "graph/op_kinds.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -15,12 +20,9 @@ namespace {
 DType port_type(DType dtype) { return dtype == DType::Bool ? DType::Int32 : dtype; }
 
 pb::ArrayFeature& describe(pb::Feature& feature, const Var& var, const Shape& shape) {
-  constexpr int kFloat16 = 65552, kFloat32 = 65568, kInt32 = 131104;
   feature.set_name(var.name);
   pb::ArrayFeature& array = *feature.mutable_type()->mutable_array();
-  array.set_data_type(var.dtype == DType::Float16   ? kFloat16
-                      : var.dtype == DType::Float32 ? kFloat32
-                                                    : kInt32);
+  array.set_data_type(array_type_code(var.dtype));
   array.mutable_shape()->Assign(shape.begin(), shape.end());
   return array;
 }
@@ -39,7 +41,7 @@ void add_input(Lowerer& to, const std::string& name, const std::string& port,
       describe(*description.add_inputs(), input, shape.empty() ? input.shape : shapes.usual);
   for (const Shape& listed : shapes.enumerated)
     array.mutable_enumerated()->add_shapes()->mutable_sizes()->Assign(listed.begin(), listed.end());
-  for (size_t axis = 0; axis < shapes.lowest.size(); ++axis) {
+  for (size_t axis = 0; unknown_sizes(shape) > 0 && axis < shapes.lowest.size(); ++axis) {
     pb::ArrayFeature::Range& range = *array.mutable_ranged()->add_ranges();
     range.set_lower(shapes.lowest[axis]);
     range.set_upper(shapes.highest[axis]);
@@ -81,6 +83,24 @@ void restore_names(const std::map<std::string, std::string>& origins, Package& p
   }
 }
 
+/// An exporter may declare an output with the sizes that it had for the example input. With
+/// flexible inputs, only sizes that follow from those can be built into the program.
+void forget_declared_output_sizes(Graph& graph, const GraphTools& tools) {
+  const auto is_fixed = [&](const std::string& name) {
+    return graph.type_of(name).static_shape().has_value();
+  };
+  if (std::ranges::all_of(graph.main.inputs, is_fixed)) return;
+  const GraphIndex index(graph);
+  for (std::string name : graph.main.outputs) {
+    // Narrowing to fp16 copies an output's sizes to the value that it is cast from.
+    while (const Node* node = index.producer(name)) {
+      if (auto& dims = graph.types[name].dims) dims->assign(dims->size(), Dim{});
+      name = is_any(*node, {"Cast", "Identity"}) ? node->input(0) : "";
+    }
+  }
+  tools.infer_types(graph);
+}
+
 int version_for(const Options& options) {
   const int version = options.target.empty() ? kIos17 : parse_target(options.target);
   if (version < kIos17)
@@ -88,11 +108,12 @@ int version_for(const Options& options) {
   return version;
 }
 
-std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& /*tools*/) {
+std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& tools) {
   auto package = std::make_shared<Package>();
   package->version = version_for(options);
   const std::vector<InputShapes> shapes =
-      input_shapes(graph, options.shape, package->version, package->warnings);
+      input_shapes(graph, options.shape, package->version, tools, package->warnings);
+  forget_declared_output_sizes(graph, tools);
   fold_high_ranks(graph);
 
   Lowerer to(graph, *package);
@@ -111,6 +132,8 @@ std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphToo
     in_context(fmt::format("output \"{}\"", main.outputs[i]),
                [&] { add_output(to, main.outputs[i], outputs[i], description); });
   to.finish();
+  refuse_empty_inputs(*package->spec);
+  write_metadata(graph.metadata, *package->spec, package->warnings);
 
   describe_package(*package);
   restore_names(to.origins(), *package);

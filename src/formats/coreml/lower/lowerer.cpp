@@ -1,6 +1,7 @@
 #include "formats/coreml/lower/lowerer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "formats/coreml/lower/table.h"
@@ -27,6 +28,12 @@ DType program_type(DType dtype) {
     case DType::Int64: return DType::Int32;
     default: fail("Core ML does not compute with {}", dtype);
   }
+}
+
+std::pair<double, double> integer_range(DType dtype) {
+  const double levels = std::ldexp(1, bits_of(dtype));
+  const double low = is_signed_integer(dtype) ? -levels / 2 : 0;
+  return {low, low + levels - 1};
 }
 
 Lowerer::Lowerer(const Graph& graph, Package& package)
@@ -68,10 +75,10 @@ void Lowerer::lower_nodes(const Body& body) {
 void Lowerer::lower_node(const Node& node) {
   const LoweringRow* row = find_lowering(node);
   if (row == nullptr) fail("is not supported");
-  if (values_.contains(node.output())) return;  // an earlier node took it in
   for (const auto& [key, attribute] : node.attributes)
     if (std::ranges::count(split(row->attributes, ' '), key) == 0)
       fail("its attribute \"{}\" is not supported", key);
+  if (values_.contains(node.output())) return;  // an earlier node took it in
   if (define_if_empty(node)) return;
   if (!takes_any_rank(node))
     for (const auto* names : {&node.inputs, &node.outputs})
@@ -169,20 +176,50 @@ Shape Lowerer::per_axis(const std::string& attribute, size_t count, int64_t othe
   return values;
 }
 
+std::string Lowerer::choice(const std::string& attribute,
+                            std::initializer_list<std::string_view> known) const {
+  std::string value = node_->get(attribute, std::string(*known.begin()));
+  if (std::ranges::count(known, value) == 0)
+    fail("the {} \"{}\" is not supported", attribute, value);
+  return value;
+}
+
 Var Lowerer::real(const std::string& attribute, float otherwise) {
   return scalar(in(0).dtype, node_->get(attribute, otherwise));
 }
 
 Shape Lowerer::result_shape(size_t output) const {
   std::optional<Shape> shape = graph.type_of(node_->output(output)).sizes();
-  if (!shape) fail("the rank of its result is not known; fix the inputs' sizes with --shape");
+  if (!shape) fail("the rank of its result is not known before it runs");
   return *shape;
 }
 
-void Lowerer::refuse_wrapping() const {
+std::optional<DType> Lowerer::narrow_result_type() const {
   const std::optional<DType> dtype = graph.type_of(node_->output()).dtype;
-  if (dtype && is_integer(*dtype) && bits_of(*dtype) < 32)
+  return dtype && is_integer(*dtype) && bits_of(*dtype) < 32 ? dtype : std::nullopt;
+}
+
+void Lowerer::refuse_wrapping() const {
+  if (const std::optional<DType> dtype = narrow_result_type())
     fail("its {} result may wrap around, and Core ML computes in int32", *dtype);
+}
+
+Var Lowerer::wrapped(const Var& result) {
+  const std::optional<DType> dtype = narrow_result_type();
+  if (!dtype) return result;
+  const auto [low, high] = integer_range(*dtype);
+  const double levels = high - low + 1;
+  const Var turns = binary("floor_div", low == 0 ? result : binary("sub", result, low), levels);
+  return binary("sub", result, binary("mul", turns, levels));
+}
+
+bool Lowerer::have_equal_size(const std::string& a, const std::string& b, int axis) const {
+  const auto first = graph.type_of(a).dims;
+  const auto second = graph.type_of(b).dims;
+  if (!first || !second) return false;
+  const Dim& dim = first->at(axis);
+  return dim.is_known() ? dim.size == second->at(axis).size
+                        : !dim.symbol.empty() && dim.symbol != "?" && dim == second->at(axis);
 }
 
 }  // namespace snugfit::coreml

@@ -18,6 +18,9 @@ namespace snugfit::coreml {
 /// Throws if there is none.
 DType program_type(DType dtype);
 
+/// The least and the greatest value of an integer type.
+std::pair<double, double> integer_range(DType dtype);
+
 /// Lowers the nodes of a graph one by one. What a lowering throws is gathered as a refusal.
 class Lowerer : public TensorOps {
  public:
@@ -48,11 +51,18 @@ class Lowerer : public TensorOps {
   std::optional<Shape> integers(const std::string& attribute, size_t input) const;
   /// An attribute that has one integer for each of `count` axes.
   Shape per_axis(const std::string& attribute, size_t count, int64_t otherwise) const;
+  /// A string attribute, which must be one of `known`. The first of those is its default.
+  std::string choice(const std::string& attribute,
+                     std::initializer_list<std::string_view> known) const;
   /// A float attribute, as a constant of the first input's type.
   Var real(const std::string& attribute, float otherwise);
   Shape result_shape(size_t output = 0) const;
   /// Refuses a result of a narrow integer type, whose wrapping int32 would not follow.
   void refuse_wrapping() const;
+  /// Wraps an int32 result around as the node's narrow integer type would. Others stay as they are.
+  Var wrapped(const Var& result);
+  /// Whether this axis is known to have one size in both values.
+  bool have_equal_size(const std::string& a, const std::string& b, int axis) const;
 
   const Graph& graph;
   const GraphIndex index;
@@ -60,6 +70,7 @@ class Lowerer : public TensorOps {
   std::map<std::string, Tensor> tables;
 
  private:
+  std::optional<DType> narrow_result_type() const;
   void lower_node(const Node& node);
   bool define_if_empty(const Node& node);
 

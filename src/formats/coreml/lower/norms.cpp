@@ -74,7 +74,8 @@ Var lower_rms_norm(Lowerer& to) {
 Var lower_batch_norm(Lowerer& to) {
   if (to.node().integer("training_mode", 0) != 0) fail("training is not supported");
   const Var x = to.in(0);
-  if (has_fixed_parameters(to) && x.rank() >= 3)
+  // At rank 5, MIL's op crashes on every compute unit but the CPU.
+  if (has_fixed_parameters(to) && (x.rank() == 3 || x.rank() == 4))
     return to.unary("batch_norm", x,
                     {{"gamma", to.in(1)},
                      {"beta", to.in(2)},
@@ -108,8 +109,10 @@ Var lower_group_norm(Lowerer& to) {
 
 Var lower_lp_norm(Lowerer& to) {
   const Var x = to.cast(to.in(0), DType::Float32);
-  const Var norm = to.reduce(to.node().integer("p", 2) == 1 ? "reduce_l1_norm" : "reduce_l2_norm",
-                             x, {to.node().integer("axis", -1)}, true);
+  const int64_t p = to.node().integer("p", 2);
+  if (p != 1 && p != 2) fail("a p of {} is not supported", p);
+  const Var norm = to.reduce(p == 1 ? "reduce_l1_norm" : "reduce_l2_norm", x,
+                             {to.node().integer("axis", -1)}, true);
   const Var divisor = to.binary("maximum", norm, std::numeric_limits<float>::min());
   return to.cast(to.binary("real_div", x, divisor), to.in(0).dtype);
 }

@@ -35,9 +35,9 @@ class Direction {
   /// The sequence of hidden states, the last of them and, for an LSTM, the last cell state.
   std::vector<Var> run() {
     const bool lstm = to_.node().is("LSTM");
-    // MIL's GRU resets before the product, unlike PyTorch's.
-    if (!lstm && (to_.node().is("RNN") || to_.node().integer("linear_before_reset", 0) != 0))
-      return run_as_loop();
+    // MIL's GRU resets before the product, unlike PyTorch's, and gives zeros for every item of a
+    // batch but the first.
+    if (!lstm && !(resets_before_product() && x_.shape[1] == 1)) return run_as_loop();
     const Var last{{}, x_.dtype, {x_.shape[1], width_}};
     std::vector<Var> results{{{}, x_.dtype, {x_.shape[0], x_.shape[1], width_}}, last};
     Parameters parameters{{"x", x_},
@@ -60,21 +60,30 @@ class Direction {
  private:
   int64_t rows() const { return std::ssize(gates_) * width_; }
 
-  Var weights(Input input) {
+  bool resets_before_product() const {
+    return to_.node().is("GRU") && to_.node().integer("linear_before_reset", 0) == 0;
+  }
+
+  Var weights(Input input) { return weights(input, gates_); }
+
+  /// The rows of the given gates, which are ONNX's places of them.
+  Var weights(Input input, const Shape& gates) {
     const Tensor& all = to_.require_fixed(input, "weights");
     if (all.rank() != 3 || all.shape()[0] <= index_ || all.shape()[1] != rows())
       fail("its weights do not suit its width");
     const auto gate_bytes = static_cast<size_t>(bytes_for(all.dtype(), width_ * all.shape()[2]));
-    const auto reorder = [all, gate_bytes, gates = gates_, index = index_] {
+    const auto reorder = [all, gate_bytes, gates, first = index_ * std::ssize(gates_)] {
       const Bytes source = all.bytes();
       const Buffer out(gates.size() * gate_bytes);
       for (size_t i = 0; i < gates.size(); ++i)
-        std::memcpy(out.data() + i * gate_bytes,
-                    source.data() + (index * gates.size() + gates[i]) * gate_bytes, gate_bytes);
+        std::memcpy(out.data() + i * gate_bytes, source.data() + (first + gates[i]) * gate_bytes,
+                    gate_bytes);
       return out.share();
     };
-    return to_.weight(to_.node().input(input), fmt::format("direction {}", index_),
-                      Tensor::deferred(all.dtype(), {rows(), all.shape()[2]}, reorder));
+    return to_.weight(
+        to_.node().input(input),
+        fmt::format("direction {}, gates {}", index_, fmt::join(gates, " ")),
+        Tensor::deferred(all.dtype(), {std::ssize(gates) * width_, all.shape()[2]}, reorder));
   }
 
   Var bias(bool of_input, bool of_state) {
@@ -103,21 +112,35 @@ class Direction {
     return to_.slice(all, {{all.rank() - 1, place * width_, (place + 1) * width_}});
   }
 
-  Var step(const Var& from_input, const Var& from_state, const Var& hidden) {
+  Var step(const Var& from_input, const Var& hidden) {
+    const Var state_weights = weights(kStateWeights);
+    const Var from_state = to_.linear(hidden, state_weights, bias(false, true));
     if (to_.node().is("RNN")) return to_.unary("tanh", to_.binary("add", from_input, from_state));
     const Var sums = to_.unary("sigmoid", to_.binary("add", from_input, from_state));
     const Var reset = gate(sums, 0);
     const Var recalled = to_.binary("mul", reset, gate(from_state, 1));
     const Var fresh = to_.unary("tanh", to_.binary("add", gate(from_input, 1), recalled));
-    const Var change = to_.binary("sub", hidden, fresh);
-    return to_.binary("add", fresh, to_.binary("mul", gate(sums, 2), change));
+    return blend(hidden, fresh, gate(sums, 2));
+  }
+
+  /// `from_input` has both biases, since no gate multiplies either of them.
+  Var step_resetting_first(const Var& from_input, const Var& hidden) {
+    const auto sum_for = [&](int64_t place, const Var& state) {
+      return to_.binary("add", gate(from_input, place),
+                        to_.linear(state, weights(kStateWeights, {gates_[place]}), std::nullopt));
+    };
+    const Var reset = to_.unary("sigmoid", sum_for(0, hidden));
+    const Var fresh = to_.unary("tanh", sum_for(1, to_.binary("mul", reset, hidden)));
+    return blend(hidden, fresh, to_.unary("sigmoid", sum_for(2, hidden)));
+  }
+
+  Var blend(const Var& hidden, const Var& fresh, const Var& update) {
+    return to_.binary("add", fresh, to_.binary("mul", update, to_.binary("sub", hidden, fresh)));
   }
 
   std::vector<Var> run_as_loop() {
     const Var input_weights = weights(kInputWeights);
-    const Var projected = to_.linear(x_, input_weights, bias(true, false));
-    const Var state_weights = weights(kStateWeights);
-    const Var state_bias = bias(false, true);
+    const Var projected = to_.linear(x_, input_weights, bias(true, resets_before_product()));
     const Var steps = to_.size_of(x_, 0);
     // The last one only lends its shape: each step overwrites one row of it.
     const std::vector<Var> carried{to_.scalar(DType::Int32, 0), initial(kHidden),
@@ -127,7 +150,8 @@ class Direction {
     };
     const auto advance = [&](const std::vector<Var>& now) {
       const Var from_input = to_.gather(projected, now[0], 0);
-      const Var hidden = step(from_input, to_.linear(now[1], state_weights, state_bias), now[1]);
+      const Var hidden = resets_before_product() ? step_resetting_first(from_input, now[1])
+                                                 : step(from_input, now[1]);
       const Var history = to_.op("scatter",
                                  {{"data", now[2]},
                                   {"indices", to_.expand_dims(now[0], {0})},
@@ -170,7 +194,7 @@ Var lower_recurrent(Lowerer& to) {
   const bool batch_first = node.integer("layout", 0) != 0;
   const Var x = to.transpose(to.in(kX), batch_first ? Shape{1, 0, 2} : Shape{0, 1, 2});
   require_usual_form(to, x);
-  const auto direction = node.get<std::string>("direction", "forward");
+  const auto direction = to.choice("direction", {"forward", "reverse", "bidirectional"});
 
   std::vector<std::vector<Var>> parts(node.is("LSTM") ? 3 : 2);
   for (int64_t index = 0; index < (direction == "bidirectional" ? 2 : 1); ++index) {

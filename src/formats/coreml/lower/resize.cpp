@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "formats/coreml/lower/known_elements.h"
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
 
@@ -10,11 +11,15 @@ namespace {
 struct Sampling {
   explicit Sampling(const Lowerer& to)
       : node(to.node()),
-        mode(node.get<std::string>("mode", "nearest")),
-        grid(node.get<std::string>("coordinate_transformation_mode",
-                                   to.graph.opset() < 11 ? "asymmetric" : "half_pixel")),
-        rounding(node.get<std::string>("nearest_mode",
-                                       to.graph.opset() < 11 ? "floor" : "round_prefer_floor")) {}
+        mode(to.choice("mode", {"nearest", "linear", "cubic"})),
+        grid(to.graph.opset() < 11 ? "asymmetric"
+                                   : to.choice("coordinate_transformation_mode",
+                                               {"half_pixel", "align_corners", "asymmetric",
+                                                "half_pixel_symmetric", "pytorch_half_pixel"})),
+        rounding(to.graph.opset() < 11
+                     ? "floor"
+                     : to.choice("nearest_mode",
+                                 {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
 
   /// Where in the input an element of the output lies.
   double source(int64_t index, int64_t from, int64_t size, double scale) const {
@@ -26,9 +31,7 @@ struct Sampling {
     if (grid == "pytorch_half_pixel") return size > 1 ? centred : 0;
     if (grid == "align_corners")
       return exact_size == 1 ? 0 : place * static_cast<double>(from - 1) / (exact_size - 1);
-    if (grid == "half_pixel_symmetric")
-      return centred + static_cast<double>(from) / 2 * (1 - static_cast<double>(size) / exact_size);
-    fail("the coordinate mode \"{}\" is not supported", grid);
+    return centred + static_cast<double>(from) / 2 * (1 - static_cast<double>(size) / exact_size);
   }
 
   double nearest(double place) const {
@@ -52,6 +55,21 @@ struct Sampling {
   std::string rounding;
 };
 
+/// The scale of an axis whose size, before or after, is known only at run time.
+constexpr double kUnknownScale = -1;
+
+/// The size that the node's `sizes` ask of an axis, as a scalar.
+Var wanted_size(Lowerer& to, int axis) {
+  const int rank = to.in(0).rank();
+  Shape axes = to.node().get("axes", axes_between(0, rank));
+  for (int64_t& each : axes) each = axis_within(each, rank);
+  const auto place = std::ranges::find(axes, axis) - axes.begin();
+  const Elements known = known_elements(to.graph, to.index, to.node().input(3));
+  if (place == std::ssize(axes)) return to.size_of(to.in(0), axis);
+  if (place < std::ssize(known) && known[place]) return to.constant(int_scalar(*known[place]));
+  return to.slice(to.in(3), {{0, place, std::nullopt, 1, true}});
+}
+
 std::vector<double> scales_of(Lowerer& to, const Var& x) {
   const Shape axes = to.node().get("axes", axes_between(0, x.rank()));
   const size_t scales_input = to.graph.opset() < 11 ? 1 : 2;
@@ -59,15 +77,23 @@ std::vector<double> scales_of(Lowerer& to, const Var& x) {
   if (!to.has(3)) {
     const std::vector<float> given = to_floats(to.require_fixed(scales_input, "scales"));
     for (size_t i = 0; i < axes.size(); ++i) scales[axis_within(axes[i], x.rank())] = given.at(i);
+    if (!std::ranges::all_of(scales, [](double scale) { return scale > 0; }))
+      fail("its scales are out of range");
     return scales;
   }
   if (to.node().get<std::string>("keep_aspect_ratio_policy", "stretch") != "stretch")
     fail("keeping the aspect ratio is not supported");
-  const Shape shape = to.result_shape();
-  if (unknown_sizes(shape) + unknown_sizes(x.shape) > 0)
-    fail("with sizes in place of scales, it needs sizes that are fixed; give them with --shape");
-  for (int axis = 0; axis < x.rank(); ++axis)
-    scales[axis] = static_cast<double>(shape.at(axis)) / static_cast<double>(x.shape[axis]);
+  const Shape shape =
+      to.graph.type_of(to.node().output()).sizes().value_or(Shape(x.rank(), kUnknownSize));
+  for (const int64_t named : axes) {
+    const int axis = axis_within(named, x.rank());
+    if (to.have_equal_size(to.node().input(0), to.node().output(), axis)) continue;
+    const Tensor* wanted = to.known(wanted_size(to, axis));
+    const int64_t size = wanted != nullptr ? to_integers(*wanted)[0] : shape.at(axis);
+    scales[axis] = size == kUnknownSize || x.shape[axis] == kUnknownSize
+                       ? kUnknownScale
+                       : static_cast<double>(size) / static_cast<double>(x.shape[axis]);
+  }
   return scales;
 }
 
@@ -77,7 +103,8 @@ std::optional<Var> upsample(Lowerer& to, const Var& x, const Sampling& sampling,
   Shape shape = x.shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const double scale = scales[axis];
-    if (scale != std::floor(scale) || (axis < x.rank() - 2 && scale != 1)) return std::nullopt;
+    if (scale < 1 || scale != std::floor(scale) || (axis < x.rank() - 2 && scale != 1))
+      return std::nullopt;
     if (shape[axis] != kUnknownSize) shape[axis] *= static_cast<int64_t>(scale);
   }
   if (x.rank() < 3 || !is_float(x.dtype)) return std::nullopt;
@@ -99,10 +126,10 @@ std::optional<Var> upsample(Lowerer& to, const Var& x, const Sampling& sampling,
 /// A weighted sum of look-ups, which can say any grid.
 Var resample_axis(Lowerer& to, const Var& x, const Sampling& sampling, int axis, double scale) {
   const int64_t from = x.shape[axis];
-  const int64_t size = to.result_shape().at(axis);
-  if (from <= 0 || size <= 0) fail("this grid needs sizes that are fixed; give them with --shape");
+  const int64_t size =
+      to.has(3) ? std::llround(scale * static_cast<double>(from)) : to.result_shape().at(axis);
+  if (from <= 0 || size <= 0) fail("an empty axis is not supported");
   const int taps = sampling.mode == "nearest" ? 1 : sampling.mode == "linear" ? 2 : 4;
-  if (taps > 1 && !is_float(x.dtype)) fail("integers are not interpolated");
   std::vector<Shape> places(taps, Shape(size));
   std::vector<std::vector<float>> weights(taps, std::vector<float>(size));
   for (int64_t i = 0; i < size; ++i) {
@@ -131,20 +158,91 @@ Var resample_axis(Lowerer& to, const Var& x, const Sampling& sampling, int axis,
   return sum;
 }
 
+/// `Sampling::source` for every element, in fp32 and in ONNX Runtime's order, so that ties agree.
+Var sources_at_run_time(Lowerer& to, const Sampling& sampling, const Var& from, const Var& size,
+                        const Var& scale) {
+  const Var places = to.cast(to.count_up(size), DType::Float32);
+  const Var steps = to.binary("sub", to.cast(size, DType::Float32), 1);
+  if (sampling.grid == "asymmetric") return to.binary("real_div", places, scale);
+  if (sampling.grid == "align_corners")
+    return to.binary("real_div", to.binary("mul", places, to.binary("sub", from, 1)),
+                     to.binary("maximum", steps, 1));
+  if (!sampling.has_centred_grid()) fail("the grid {} needs sizes that are fixed", sampling.grid);
+  const Var centred =
+      to.binary("sub", to.binary("real_div", to.binary("add", places, 0.5), scale), 0.5);
+  if (sampling.grid == "half_pixel") return centred;
+  return to.binary("mul", centred, to.binary("minimum", steps, 1));
+}
+
+/// `Sampling::weight` of a cubic tap that lies within one step of its source, or within two.
+Var cubic_weight(Lowerer& to, const Sampling& sampling, const Var& distance, bool is_near) {
+  const double a = sampling.node.get("cubic_coeff_a", -0.75F);
+  const std::vector<double> factors = is_near ? std::vector<double>{a + 2, -a - 3, 0, 1}
+                                              : std::vector<double>{a, -5 * a, 8 * a, -4 * a};
+  Var weight = to.scalar(DType::Float32, factors[0]);
+  for (size_t i = 1; i < factors.size(); ++i)
+    weight = to.binary("add", to.binary("mul", weight, distance), factors[i]);
+  return weight;
+}
+
+/// As `resample_axis`, with the places and their weights computed by the program.
+Var resample_axis_at_run_time(Lowerer& to, const Var& x, const Sampling& sampling, int axis,
+                              double given_scale) {
+  const Var from = to.cast(to.size_of(x, axis), DType::Float32);
+  const Var size = to.has(3) ? wanted_size(to, axis)
+                             : to.cast(to.binary("mul", from, given_scale), DType::Int32);
+  const Var scale = to.has(3) ? to.binary("real_div", to.cast(size, DType::Float32), from)
+                              : to.scalar(DType::Float32, given_scale);
+  const Var source = sources_at_run_time(to, sampling, from, size, scale);
+  const auto look_up = [&](const Var& places) {
+    const Var inside =
+        to.binary("minimum", to.binary("maximum", places, 0), to.binary("sub", from, 1));
+    return to.gather(x, to.cast(inside, DType::Int32), axis);
+  };
+  if (sampling.mode == "nearest") {
+    const bool ceils = sampling.rounding == "ceil" || sampling.rounding == "round_prefer_floor";
+    const double shift = !sampling.rounding.starts_with("round") ? 0 : ceils ? -0.5 : 0.5;
+    return look_up(to.unary(ceils ? "ceil" : "floor", to.binary("add", source, shift)));
+  }
+  const bool is_cubic = sampling.mode == "cubic";
+  if (is_cubic && sampling.node.integer("exclude_outside", 0) != 0)
+    fail("exclude_outside needs sizes that are fixed");
+  const Var below = to.unary("floor", source);
+  std::optional<Var> sum;
+  for (const int64_t tap : is_cubic ? Shape{-1, 0, 1, 2} : Shape{0, 1}) {
+    const Var places = to.binary("add", below, static_cast<double>(tap));
+    const Var distance = to.unary("abs", to.binary("sub", places, source));
+    const Var weight = is_cubic ? cubic_weight(to, sampling, distance, tap == 0 || tap == 1)
+                                : to.binary("sub", to.scalar(DType::Float32, 1), distance);
+    const Var column = to.expand_dims(to.cast(weight, x.dtype), axes_between(1, x.rank() - axis));
+    const Var term = to.binary("mul", look_up(places), column);
+    sum = sum ? to.binary("add", *sum, term) : term;
+  }
+  return *sum;
+}
+
 }  // namespace
 
 Var lower_resize(Lowerer& to) {
   Var x = to.in(0);
-  const Sampling sampling(to);
+  Sampling sampling(to);
   if (sampling.node.integer("antialias", 0) != 0) fail("antialiasing is not supported");
-  if (sampling.grid == "tf_crop_and_resize") fail("cropping is not supported");
   const std::vector<double> scales = scales_of(to, x);
   constexpr double kLargestScale = 1 << 20;
-  if (!std::ranges::all_of(scales, [](double scale) { return scale > 0 && scale < kLargestScale; }))
+  if (!std::ranges::all_of(scales,
+                           [](double scale) { return scale != 0 && scale < kLargestScale; }))
     fail("its scales are out of range");
   if (const std::optional<Var> native = upsample(to, x, sampling, scales)) return *native;
-  for (int axis = 0; axis < x.rank(); ++axis)
-    if (scales[axis] != 1) x = resample_axis(to, x, sampling, axis, scales[axis]);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const double scale = scales[axis];
+    if (scale == 1) continue;
+    // Opset 10 has no nearest_mode, and ONNX Runtime rounds up where it shrinks an axis.
+    if (to.graph.opset() < 11) sampling.rounding = scale < 1 ? "ceil" : "floor";
+    if (sampling.mode != "nearest" && !is_float(x.dtype)) fail("integers are not interpolated");
+    x = scale == kUnknownScale || x.shape[axis] == kUnknownSize
+            ? resample_axis_at_run_time(to, x, sampling, axis, scale)
+            : resample_axis(to, x, sampling, axis, scale);
+  }
   return x;
 }
 

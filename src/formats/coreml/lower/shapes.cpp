@@ -12,17 +12,6 @@ Var view_as_result(Lowerer& to, const Var& x) {
   return shape.size() > kHighestRank ? x : to.reshape(x, shape);
 }
 
-/// Whether the node's result can be reached by a reshape to constant sizes.
-bool has_plain_result(const Lowerer& to, int64_t most_unknown) {
-  const std::optional<Shape> from = to.graph.type_of(to.node().input(0)).sizes();
-  const std::optional<Shape> shape = to.graph.type_of(to.node().output()).sizes();
-  if (shape && unknown_sizes(*shape) <= (shape->size() > kHighestRank ? 0 : most_unknown))
-    return true;
-  if ((shape && shape->size() > kHighestRank) || (from && from->size() > kHighestRank))
-    fail("ranks above {} can be folded only if their sizes are fixed", kHighestRank);
-  return false;
-}
-
 /// False for sizes that come from shapes and from constants other than 0.
 bool may_hold_zero(const Lowerer& to, const std::string& name, int depth = 0) {
   constexpr int kLongestTrail = 8;
@@ -38,6 +27,25 @@ bool may_hold_zero(const Lowerer& to, const std::string& name, int depth = 0) {
   return true;
 }
 
+/// Whether a Reshape may have a 0 that stands for a size of its input.
+bool copies_sizes(const Lowerer& to) {
+  return to.node().integer("allowzero", 0) == 0 && may_hold_zero(to, to.node().input(1));
+}
+
+/// Whether the node's result can be reached by a reshape to constant sizes.
+bool has_plain_result(const Lowerer& to, int64_t most_unknown) {
+  const std::optional<Shape> from = to.graph.type_of(to.node().input(0)).sizes();
+  const std::optional<Shape> shape = to.graph.type_of(to.node().output()).sizes();
+  const bool is_from_high_rank = from && from->size() > kHighestRank;
+  if (shape && (shape->size() > kHighestRank ||
+                unknown_sizes(*shape) <= (is_from_high_rank ? 1 : most_unknown)))
+    return true;
+  // Sizes that are given in full do not depend on the shape in which the program holds the input.
+  if (is_from_high_rank && (!to.node().is("Reshape") || copies_sizes(to)))
+    fail("ranks above {} can be folded only if at most one size is flexible", kHighestRank);
+  return false;
+}
+
 /// The length of a vector of sizes, as a shape of which nothing more is known.
 Shape shape_from(const Var& sizes) {
   if (sizes.rank() != 1 || sizes.shape[0] == kUnknownSize || sizes.shape[0] > kHighestRank)
@@ -45,54 +53,49 @@ Shape shape_from(const Var& sizes) {
   return Shape(sizes.shape[0], kUnknownSize);
 }
 
-/// The places along an axis from which padding of this mode takes its values.
-Shape padded_places(const std::string& mode, int64_t size, int64_t before, int64_t after) {
-  if (size <= 0) fail("{} padding of this axis needs a size that is fixed", mode);
-  element_count({size + before + after});
-  const int64_t period = mode == "wrap" ? size : std::max<int64_t>(1, 2 * size - 2);
-  Shape places = axes_between(-before, size + after);
-  for (int64_t& place : places) {
-    const int64_t phase = (place % period + period) % period;
-    place = mode == "edge" ? std::clamp<int64_t>(place, 0, size - 1)
-            : phase < size ? phase
-                           : period - phase;
-  }
-  return places;
-}
-
-Var pad_by_joining(Lowerer& to, const Var& x, const Var& value, int axis, int64_t before,
-                   int64_t after) {
-  const auto margin = [&](int64_t size) {
-    Shape shape = x.shape;
-    shape[axis] = size;
-    if (size == 0) return Var{{}, x.dtype, shape};
-    const Var sizes = to.concat({to.sizes_of(x, 0, axis), to.constant(int_vector({size})),
-                                 to.sizes_of(x, axis + 1, x.rank())},
-                                0);
-    return to.fill(sizes, value, shape);
-  };
-  return to.concat({margin(before), x, margin(after)}, axis);
-}
-
-/// MIL's split takes constant sizes only.
+/// MIL's `split` takes only constant sizes, or a number of parts that divides the axis.
 std::vector<Var> split_at_run_time(Lowerer& to, const Var& x, int axis, int64_t count) {
-  const auto spread = [&](const Var& value, int64_t others) {
-    return to.concat({to.constant(int_vector(Shape(axis, others))), value,
-                      to.constant(int_vector(Shape(x.rank() - axis - 1, others)))},
-                     0);
-  };
-  Shape shape = x.shape;
-  shape[axis] = kUnknownSize;
+  const Var whole = to.sizes_of(x, axis, axis + 1);
+  const auto parts_wanted = static_cast<double>(count);
+  const Var rounded_up =
+      to.binary("floor_div", to.binary("add", whole, parts_wanted - 1), parts_wanted);
   std::vector<Var> parts;
   Var begin = to.constant(int_vector({0}));
   for (int64_t i = 0; i < count; ++i) {
-    const Var size = to.slice(to.in(1), {{0, i, i + 1}});
-    parts.push_back(to.op("slice_by_size",
-                          {{"x", x}, {"begin", spread(begin, 0)}, {"size", spread(size, -1)}},
-                          x.dtype, shape));
+    const Var size = to.has(1)       ? to.slice(to.in(1), {{0, i, i + 1}})
+                     : i + 1 < count ? rounded_up
+                                     : to.constant(int_vector({-1}));
+    parts.push_back(to.slice_at_run_time(x, axis, begin, size));
     begin = to.binary("add", begin, size);
   }
   return parts;
+}
+
+/// A Reshape's sizes, with each 0 replaced by the size that it copies. MIL counts axes from the
+/// right for that, and coremltools takes a 0 as it stands where the input is flexible.
+Var without_zeros(Lowerer& to, const Var& x, const Var& sizes) {
+  const int rank = static_cast<int>(sizes.shape[0]);
+  if (const Tensor* fixed = to.fixed(1)) {
+    std::vector<Var> parts;
+    for (int axis = 0; const int64_t size : to_integers(*fixed)) {
+      parts.push_back(size == 0 ? to.sizes_of(x, axis, axis + 1) : to.constant(int_vector({size})));
+      ++axis;
+    }
+    return to.concat(parts, 0);
+  }
+  const int shared = std::min(rank, x.rank());
+  const Var copied =
+      to.concat({to.sizes_of(x, 0, shared), to.constant(int_vector(Shape(rank - shared, 1)))}, 0);
+  return to.select(to.compare("equal", sizes, to.scalar(DType::Int32, 0)), copied, sizes);
+}
+
+/// MIL's own op for moving blocks between space and depth. Unlike a transpose, it needs no sizes.
+Var move_blocks(Lowerer& to, std::string_view type, const std::string& parameter) {
+  const Var x = to.in(0);
+  if (!is_float(x.dtype) || x.rank() != 4)
+    fail("with flexible sizes, Core ML has it only for floats of rank 4");
+  return to.op(type, {{"x", x}, {parameter, int_scalar(to.node().integer("blocksize", 1))}},
+               x.dtype, Shape(4, kUnknownSize));
 }
 
 }  // namespace
@@ -104,15 +107,7 @@ Var lower_reshape(Lowerer& to) {
   if (has_plain_result(to, 1)) return view_as_result(to, x);
   Var sizes = to.in(1);
   const Shape shape = shape_from(sizes);
-  const int rank = static_cast<int>(shape.size());
-  // A 0 copies a size: ONNX counts axes from the left for that, and MIL from the right.
-  if (rank != x.rank() && to.node().integer("allowzero", 0) == 0 &&
-      may_hold_zero(to, to.node().input(1))) {
-    const int shared = std::min(rank, x.rank());
-    const Var copied =
-        to.concat({to.sizes_of(x, 0, shared), to.constant(int_vector(Shape(rank - shared, 1)))}, 0);
-    sizes = to.select(to.compare("equal", sizes, to.scalar(DType::Int32, 0)), copied, sizes);
-  }
+  if (copies_sizes(to)) sizes = without_zeros(to, x, sizes);
   return to.op("reshape", {{"x", x}, {"shape", sizes}}, x.dtype, shape);
 }
 
@@ -151,8 +146,12 @@ Var lower_depth_to_space(Lowerer& to) {
   const Var x = to.in(0);
   const Shape& from = x.shape;
   const int64_t block = to.node().integer("blocksize", 1);
+  const bool blocks_come_first = to.choice("mode", {"DCR", "CRD"}) == "DCR";
+  if (unknown_sizes(from) > 0)
+    return blocks_come_first ? move_blocks(to, "depth_to_space", "block_size")
+                             : move_blocks(to, "pixel_shuffle", "upscale_factor");
   const int64_t depth = to.result_shape().at(1);
-  if (to.node().get<std::string>("mode", "DCR") == "DCR")
+  if (blocks_come_first)
     return view_as_result(to,
                           to.rearrange(x, {from.at(0), block, block, depth, from.at(2), from.at(3)},
                                        {0, 3, 4, 1, 5, 2}));
@@ -163,6 +162,7 @@ Var lower_depth_to_space(Lowerer& to) {
 
 Var lower_space_to_depth(Lowerer& to) {
   const Var x = to.in(0);
+  if (unknown_sizes(x.shape) > 0) return move_blocks(to, "space_to_depth", "block_size");
   const Shape shape = to.result_shape();
   const int64_t block = to.node().integer("blocksize", 1);
   const Shape from{shape.at(0), x.shape.at(1), shape.at(2), block, shape.at(3), block};
@@ -195,6 +195,7 @@ Var lower_split(Lowerer& to) {
   const Var x = to.in(0);
   const int axis = axis_within(node.integer("axis", 0), x.rank());
   const auto count = std::ssize(node.outputs);
+  if (node.integer("num_outputs", count) != count) fail("num_outputs is not its number of outputs");
   if (count == 1) return x;
   Shape sizes = to.graph.integers(node, "split", 1).value_or(Shape(count, kUnknownSize));
   if (!to.has(1) && unknown_sizes(sizes) > 0 && x.shape[axis] != kUnknownSize) {
@@ -203,14 +204,11 @@ Var lower_split(Lowerer& to) {
   }
   std::vector<Var> parts(count, x);
   for (int64_t i = 0; i < count; ++i) parts[i].shape[axis] = sizes.at(i);
-  Parameters parameters{{"x", x}, {"axis", int_scalar(axis)}};
-  if (unknown_sizes(sizes) == 0)
-    parameters.emplace_back("split_sizes", int_vector(sizes));
-  else
-    parameters.emplace_back("num_splits", int_scalar(count));
-  const bool sizes_are_computed = to.has(1) && to.fixed(1) == nullptr;
-  parts = sizes_are_computed ? split_at_run_time(to, x, axis, count)
-                             : to.op("split", parameters, parts);
+  parts = unknown_sizes(sizes) > 0
+              ? split_at_run_time(to, x, axis, count)
+              : to.op("split",
+                      {{"x", x}, {"axis", int_scalar(axis)}, {"split_sizes", int_vector(sizes)}},
+                      parts);
   for (int64_t i = 1; i < count; ++i) to.define(node.outputs[i], parts[i]);
   return parts[0];
 }
@@ -252,63 +250,6 @@ Var lower_range(Lowerer& to) {
       "range_1d",
       {{"start", start}, {"end", to.reshape(to.in(1), {})}, {"step", to.reshape(to.in(2), {})}},
       start.dtype, {kUnknownSize});
-}
-
-Var lower_pad(Lowerer& to) {
-  Var x = to.in(0);
-  const Shape pads = to.integers("pads", 1).value_or(Shape{});
-  const Shape axes = to.integers("axes", 3).value_or(axes_between(0, x.rank()));
-  if (pads.size() != 2 * axes.size()) fail("has {} pads for {} axes", pads.size(), axes.size());
-  const auto mode = to.node().get<std::string>("mode", "constant");
-  if (mode != "constant" && mode != "reflect" && mode != "edge" && mode != "wrap")
-    fail("the mode \"{}\" is not supported", mode);
-
-  Shape pairs(2 * x.shape.size());
-  std::vector<AxisSlice> crops;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int axis = axis_within(axes[i], x.rank());
-    const int64_t before = to_integers(int_scalar(pads[i]))[0];
-    const int64_t after = to_integers(int_scalar(pads[axes.size() + i]))[0];
-    pairs[2 * axis] = std::max<int64_t>(0, before);
-    pairs[2 * axis + 1] = std::max<int64_t>(0, after);
-    crops.push_back(
-        {axis, std::max<int64_t>(0, -before), after < 0 ? std::optional(after) : std::nullopt});
-  }
-  x = to.slice(x, crops);
-
-  const std::optional<float> fixed_value =
-      to.has(2) ? to.graph.scalar(to.node().input(2)) : to.node().get("value", 0.0F);
-  bool native = is_float(x.dtype) && fixed_value && mode != "wrap";
-  Shape shape = x.shape;
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const int64_t most = std::max(pairs[2 * axis], pairs[2 * axis + 1]);
-    if (most > 0 && mode != "constant" &&
-        (axis < x.rank() - 2 || (mode == "reflect" && shape[axis] >= 0 && most >= shape[axis])))
-      native = false;
-    if (shape[axis] != kUnknownSize) shape[axis] += pairs[2 * axis] + pairs[2 * axis + 1];
-  }
-  if (std::ranges::count(pairs, 0) == std::ssize(pairs)) return x;
-  if (native)
-    return to.op("pad",
-                 {{"x", x},
-                  {"pad", int_vector(pairs)},
-                  {"mode", mode == "edge" ? "replicate" : mode},
-                  {"constant_val", to.scalar(x.dtype, *fixed_value)}},
-                 x.dtype, shape);
-
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    const int64_t before = pairs[2 * axis];
-    const int64_t after = pairs[2 * axis + 1];
-    if (before + after == 0) continue;
-    if (mode == "constant")
-      x = pad_by_joining(to, x,
-                         to.has(2) ? to.reshape(to.in(2), {}) : to.scalar(x.dtype, *fixed_value),
-                         axis, before, after);
-    else
-      x = to.gather(x, to.constant(int_vector(padded_places(mode, x.shape[axis], before, after))),
-                    axis);
-  }
-  return x;
 }
 
 }  // namespace snugfit::coreml

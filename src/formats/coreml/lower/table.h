@@ -28,18 +28,20 @@ const LoweringRow* find_lowering(const Node& node);
 bool takes_any_rank(const Node& node);
 
 // elementwise.cpp
-Lower lower_unary, lower_with_epsilon, lower_arithmetic, lower_extreme, lower_mean,
-    lower_comparison, lower_div, lower_mod, lower_pow, lower_neg, lower_is_nan, lower_is_inf,
-    lower_cast, lower_where, lower_clip, lower_relu, lower_leaky_relu, lower_prelu, lower_elu,
-    lower_selu, lower_hard_sigmoid, lower_gelu, lower_swish, lower_quantize, lower_dequantize,
-    lower_random;
+Lower lower_unary, lower_round, lower_softplus, lower_with_epsilon, lower_arithmetic, lower_extreme,
+    lower_mean, lower_comparison, lower_div, lower_mod, lower_pow, lower_neg, lower_is_nan,
+    lower_is_inf, lower_cast, lower_where, lower_clip, lower_relu, lower_leaky_relu, lower_prelu,
+    lower_elu, lower_selu, lower_hard_sigmoid, lower_gelu, lower_swish, lower_quantize,
+    lower_dequantize, lower_random;
 // shapes.cpp
 Lower lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
     lower_depth_to_space, lower_space_to_depth, lower_shape, lower_size, lower_concat, lower_split,
-    lower_expand, lower_tile, lower_constant_of_shape, lower_range, lower_pad;
+    lower_expand, lower_tile, lower_constant_of_shape, lower_range;
+// pad.cpp
+Lower lower_pad;
 // indexing.cpp
 Lower lower_slice, lower_gather, lower_gather_elements, lower_gather_nd, lower_scatter_elements,
-    lower_scatter_nd, lower_one_hot, lower_trilu, lower_non_zero;
+    lower_scatter_nd, lower_one_hot, lower_trilu, lower_eye_like, lower_non_zero;
 // reductions.cpp
 Lower lower_reduce, lower_global_pool, lower_arg_extreme, lower_top_k, lower_cum_sum, lower_softmax,
     lower_log_softmax;

@@ -47,7 +47,7 @@ void merge_axes(Shape& shape, Shape& order) {
   }
   shape.clear();
   order.clear();
-  for (const auto& [first, size] : run_sizes) shape.push_back(size);
+  for (const auto& [first, size] : run_sizes) shape.push_back(std::max(size, kUnknownSize));
   for (const int64_t run : runs)
     order.push_back(std::distance(run_sizes.begin(), run_sizes.find(run)));
 }
@@ -108,6 +108,10 @@ Var TensorOps::cast(const Var& x, DType dtype) {
   return op("cast", {{"x", x}, {"dtype", name}}, dtype, x.shape);
 }
 
+Var TensorOps::clip(const Var& x, double low, double high) {
+  return unary("clip", x, {{"alpha", scalar(x.dtype, low)}, {"beta", scalar(x.dtype, high)}});
+}
+
 Var TensorOps::reduce(std::string_view type, const Var& x, const Shape& axes, bool keep_axes) {
   const Shape sorted = sorted_axes(axes, x.rank());
   Shape shape = x.shape;
@@ -125,7 +129,8 @@ Var TensorOps::linear(const Var& x, const Var& weight, const std::optional<Var>&
 }
 
 Var TensorOps::reshape(const Var& x, const Shape& shape) {
-  if (unknown_sizes(shape) > 1) fail("needs sizes that are fixed; give them with --shape");
+  if (unknown_sizes(shape) > 1)
+    fail("needs one fixed size on each axis, not a list, a range or a size that depends on data");
   if (x.shape == shape) return x;
   if (const auto earlier = reshaped_from_.find(x.name); earlier != reshaped_from_.end())
     return reshape(Var(earlier->second), shape);
@@ -176,7 +181,8 @@ Var TensorOps::transpose(const Var& x, const Shape& order) {
 }
 
 Var TensorOps::rearrange(const Var& x, const Shape& from, const Shape& order) {
-  if (unknown_sizes(from) > 0) fail("needs sizes that are fixed; give them with --shape");
+  if (unknown_sizes(from) > 1)
+    fail("needs one fixed size on each axis, not a list, a range or a size that depends on data");
   if (!std::ranges::is_permutation(order, axes_between(0, std::ssize(from))))
     fail("[{}] is no order of {} axes", fmt::join(order, ", "), from.size());
   Shape shape = from;
@@ -223,6 +229,9 @@ Var TensorOps::slice(const Var& x, const std::vector<AxisSlice>& slices) {
       if (*last < 0) last.reset();
     } else if (!drops_axis && step == 1 && first.value_or(0) == 0 && !last) {
       continue;
+    } else if (!drops_axis && first && last && (*first < 0) == (*last < 0) &&
+               (step > 0 ? *last < *first : *first < *last)) {
+      last = first;  // it is empty at every size, and MIL takes no bounds that cross
     }
     changes = true;
     begin[axis] = first.value_or(0);
@@ -244,6 +253,18 @@ Var TensorOps::slice(const Var& x, const std::vector<AxisSlice>& slices) {
              {"end_mask", bool_vector(to_end)},
              {"squeeze_mask", bool_vector(drops)}},
             x.dtype, without_axes(shape, sorted_axes(dropped, x.rank())));
+}
+
+Var TensorOps::slice_at_run_time(const Var& x, int axis, const Var& begin, const Var& size) {
+  const auto spread = [&](const Var& value, int64_t others) {
+    return concat({constant(int_vector(Shape(axis, others))), value,
+                   constant(int_vector(Shape(x.rank() - axis - 1, others)))},
+                  0);
+  };
+  Shape shape = x.shape;
+  shape[axis] = kUnknownSize;
+  return op("slice_by_size", {{"x", x}, {"begin", spread(begin, 0)}, {"size", spread(size, -1)}},
+            x.dtype, shape);
 }
 
 Var TensorOps::concat(const std::vector<Var>& values, int axis) {
@@ -277,6 +298,15 @@ Var TensorOps::gather(const Var& x, const Var& indices, int axis) {
                   {"validate_indices", bool_scalar(false)}},
                  data.dtype, shape),
               x.dtype);
+}
+
+Var TensorOps::gather_along_axis(const Var& x, const Var& indices, int axis) {
+  return op("gather_along_axis",
+            {{"x", x},
+             {"indices", indices},
+             {"axis", int_scalar(axis)},
+             {"validate_indices", bool_scalar(false)}},
+            x.dtype, indices.shape);
 }
 
 Var TensorOps::reverse(const Var& x, int axis) {

@@ -33,6 +33,7 @@ class TensorOps : public Emitter {
   Var cast(const Var& x, DType dtype);
   /// For the ops that take no bools.
   Var as_number(const Var& x) { return x.dtype == DType::Bool ? cast(x, DType::Int32) : x; }
+  Var clip(const Var& x, double low, double high);
   Var reduce(std::string_view type, const Var& x, const Shape& axes, bool keep_axes);
   Var linear(const Var& x, const Var& weight, const std::optional<Var>& bias);
 
@@ -43,15 +44,18 @@ class TensorOps : public Emitter {
   Var expand_dims(const Var& x, const Shape& axes);
   Var squeeze(const Var& x, const Shape& axes);
   Var transpose(const Var& x, const Shape& order);
-  /// Transposes x as if it had the shape `from`, which may be of any rank. The result has the
-  /// right elements in the right order, in no particular shape.
+  /// Transposes x as if it had the shape `from`, which may be of any rank. One size may be unknown.
+  /// The result has the right elements in the right order, in no particular shape.
   Var rearrange(const Var& x, const Shape& from, const Shape& order);
   /// The value of which x is the transpose in its last two axes, if there is one.
   std::optional<Var> untransposed(const Var& x) const;
   Var slice(const Var& x, const std::vector<AxisSlice>& slices);
+  /// Along one axis, with bounds that are vectors of one element. A `size` of -1 takes the rest.
+  Var slice_at_run_time(const Var& x, int axis, const Var& begin, const Var& size);
   Var concat(const std::vector<Var>& values, int axis);
   /// The indices must not be negative.
   Var gather(const Var& x, const Var& indices, int axis);
+  Var gather_along_axis(const Var& x, const Var& indices, int axis);
   Var reverse(const Var& x, int axis);
   Var fill(const Var& sizes, const Var& value, Shape shape);
   /// From 0 to a scalar, exclusive.

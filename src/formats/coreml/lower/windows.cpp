@@ -13,7 +13,7 @@ struct Window {
       : kernel(std::move(kernel_sizes)),
         strides(to.per_axis("strides", kernel.size(), 1)),
         dilations(to.per_axis("dilations", kernel.size(), 1)),
-        auto_pad(to.node().get<std::string>("auto_pad", "NOTSET")) {
+        auto_pad(to.choice("auto_pad", {"NOTSET", "SAME_LOWER", "SAME_UPPER", "VALID"})) {
     if (kernel.empty() || kernel.size() + 2 != x.shape.size() || unknown_sizes(kernel) > 0 ||
         std::ranges::min(strides) < 1 || std::ranges::min(dilations) < 1)
       fail("its window does not suit its input");
@@ -21,6 +21,7 @@ struct Window {
     if (std::ranges::min(ends) < 0) fail("has negative pads");
     for (size_t i = 0; i < kernel.size(); ++i)
       pads.insert(pads.end(), {ends[i], ends[kernel.size() + i]});
+    if (auto_pad != "NOTSET") std::ranges::fill(pads, 0);
   }
 
   int64_t span(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
@@ -75,6 +76,79 @@ Var add_bias(Lowerer& to, const Var& y) {
   return to.binary("add", y, to.expand_dims(to.in(2), axes_between(1, y.rank() - 1)));
 }
 
+/// For the axes from the third on.
+Var pad_with_zeros(Lowerer& to, const Var& x, const Shape& pads) {
+  if (std::ranges::max(pads) == 0) return x;
+  Shape shape = x.shape;
+  for (size_t axis = 2; axis < shape.size(); ++axis)
+    if (shape[axis] != kUnknownSize) shape[axis] += pads[2 * axis - 4] + pads[2 * axis - 3];
+  Shape all(4);
+  all.insert(all.end(), pads.begin(), pads.end());
+  return to.op("pad",
+               {{"x", x},
+                {"pad", int_vector(all)},
+                {"mode", std::string("constant")},
+                {"constant_val", to.scalar(x.dtype, 0)}},
+               x.dtype, shape);
+}
+
+struct Pooling {
+  Window window;
+  bool rounds_up = false;
+  bool counts_padding = false;
+
+  /// Whether MIL's `ceil_mode` gives ONNX's windows at every size. Without padding, it keeps a last
+  /// window that starts past the input.
+  bool can_round_up() const {
+    for (size_t i = 0; i < window.kernel.size(); ++i)
+      if (i == 2 || window.pads[2 * i] != window.pads[2 * i + 1] ||
+          (window.pads[2 * i] == 0 && window.kernel[i] < window.strides[i]))
+        return false;
+    return true;
+  }
+
+  /// Rounding up is rounding down after more padding at the end, short of a window that holds
+  /// nothing else. No average counts that padding.
+  Var round_up_by_padding(Lowerer& to, const Var& x) {
+    const Shape given = window.pads;
+    for (size_t i = 0; i < window.kernel.size(); ++i) {
+      int64_t& after = window.pads[2 * i + 1];
+      after = std::max(after, std::min(after + window.strides[i], window.kernel[i]) - 1);
+    }
+    rounds_up = false;
+    if (!std::exchange(counts_padding, false)) return x;
+    std::ranges::transform(window.pads, given, window.pads.begin(), std::minus());
+    return pad_with_zeros(to, x, given);
+  }
+
+  Var apply(Lowerer& to, const Var& x) const {
+    Parameters parameters = window.parameters();
+    parameters.insert(parameters.end(), {{"x", x},
+                                         {"kernel_sizes", int_vector(window.kernel)},
+                                         {"ceil_mode", bool_scalar(rounds_up)}});
+    if (to.mil_op() == "avg_pool")
+      parameters.emplace_back("exclude_padding_from_average", bool_scalar(!counts_padding));
+    return to.op(to.mil_op(), parameters, x.dtype, window.result_shape(x, x.shape[1], rounds_up));
+  }
+
+  /// MIL's `same_lower` is wrong in one dimension. The pads are spelt out, or if they depend on a
+  /// flexible size, the pool gets a second dimension.
+  Var apply_same_lower_1d(Lowerer& to, const Var& x) {
+    const int64_t stride = window.strides[0];
+    if (x.shape[2] == kUnknownSize && stride > 1) {
+      for (Shape* sizes : {&window.kernel, &window.strides, &window.dilations})
+        sizes->insert(sizes->begin(), 1);
+      window.pads.assign(4, 0);
+      return to.squeeze(apply(to, to.expand_dims(x, {2})), {2});
+    }
+    const int64_t in_last_step = stride == 1 ? 1 : (x.shape[2] - 1) % stride + 1;
+    const int64_t total = std::max<int64_t>(0, window.kernel[0] - in_last_step);
+    window.pads = {total - total / 2, total / 2};
+    window.auto_pad = "NOTSET";
+    return apply(to, x);
+  }
+};
+
 }  // namespace
 
 Var lower_conv(Lowerer& to) {
@@ -97,7 +171,7 @@ Var lower_conv_transpose(Lowerer& to) {
   const auto* wanted = to.node().find<Shape>("output_shape");
 
   Shape shape{x.shape[0], weight.shape()[1] * to.node().integer("group", 1)};
-  Shape beyond(2 * x.shape.size());  // zeros past the last window
+  Shape beyond(2 * axes);  // zeros past the last window
   for (size_t i = 0; i < axes; ++i) {
     const int64_t size = x.shape[i + 2];
     const int64_t full = (size - 1) * window.strides[i] + window.span(i);
@@ -113,7 +187,7 @@ Var lower_conv_transpose(Lowerer& to) {
           std::max<int64_t>(0, window.auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2);
       after = total - before;
     }
-    beyond[2 * i + 5] = std::max<int64_t>(0, extra[i] - after);
+    beyond[2 * i + 1] = std::max<int64_t>(0, extra[i] - after);
     after = std::max<int64_t>(0, after - extra[i]);
     shape.push_back(size == kUnknownSize ? kUnknownSize : full - before - after);
   }
@@ -123,17 +197,7 @@ Var lower_conv_transpose(Lowerer& to) {
   const bool with_bias = to.fixed(2) != nullptr && !overhangs;
   Parameters sized;
   if (unknown_sizes(shape) == 0) sized.emplace_back("output_shape", int_vector(shape));
-  Var y = convolve(to, window, sized, shape, with_bias);
-  if (overhangs) {
-    for (size_t axis = 2; axis < shape.size(); ++axis)
-      if (shape[axis] != kUnknownSize) shape[axis] += beyond[2 * axis + 1];
-    y = to.op("pad",
-              {{"x", y},
-               {"pad", int_vector(beyond)},
-               {"mode", std::string("constant")},
-               {"constant_val", to.scalar(y.dtype, 0)}},
-              y.dtype, shape);
-  }
+  const Var y = pad_with_zeros(to, convolve(to, window, sized, shape, with_bias), beyond);
   return to.has(2) && !with_bias ? add_bias(to, y) : y;
 }
 
@@ -141,21 +205,16 @@ Var lower_pool(Lowerer& to) {
   const Var x = to.cast(to.in(0), is_float(to.in(0).dtype) ? to.in(0).dtype : DType::Float32);
   const Window window(to, x, to.node().get("kernel_shape", Shape{}));
   if (std::ranges::max(window.dilations) > 1) fail("Core ML's pools have no dilation");
-  const Shape floor_shape = window.result_shape(x, x.shape[1]);
-  bool round_up = to.node().integer("ceil_mode", 0) != 0 && !window.is_same();
-  if (unknown_sizes(floor_shape) == 0 && floor_shape == to.result_shape()) round_up = false;
-  for (size_t i = 0; round_up && i < window.kernel.size(); ++i)
-    if (i == 2 || window.pads[2 * i] != window.pads[2 * i + 1])
-      fail("Core ML rounds sizes up only with even padding, in one or two dimensions");
-
-  Parameters parameters = window.parameters();
-  parameters.insert(parameters.end(), {{"x", x},
-                                       {"kernel_sizes", int_vector(window.kernel)},
-                                       {"ceil_mode", bool_scalar(round_up)}});
-  if (to.mil_op() == "avg_pool")
-    parameters.emplace_back("exclude_padding_from_average",
-                            bool_scalar(to.node().integer("count_include_pad", 0) == 0));
-  return to.op(to.mil_op(), parameters, x.dtype, window.result_shape(x, x.shape[1], round_up));
+  Pooling pooling{window, to.node().integer("ceil_mode", 0) != 0 && !window.is_same(),
+                  to.node().integer("count_include_pad", 0) != 0};
+  if (window.auto_pad == "SAME_LOWER" && x.rank() == 3) return pooling.apply_same_lower_1d(to, x);
+  const Shape rounded_down = window.result_shape(x, 1);
+  if (unknown_sizes({rounded_down.begin() + 2, rounded_down.end()}) == 0 &&
+      rounded_down == window.result_shape(x, 1, /*round_up=*/true))
+    pooling.rounds_up = false;
+  if (!pooling.rounds_up || pooling.can_round_up()) return pooling.apply(to, x);
+  const Var padded = pooling.round_up_by_padding(to, x);
+  return pooling.apply(to, padded);
 }
 
 Var lower_stft(Lowerer& to) {
