@@ -9,6 +9,10 @@ target_link_libraries(_core PRIVATE snugfit snugfit_internal)
 
 if(SKBUILD)
   install(TARGETS snugfit snugfit_cli _core DESTINATION snugfit)
+  # The wheel carries the library of the `onnxruntime` package, so that it needs no such package.
+  set(package ${SNUGFIT_ONNXRUNTIME_PACKAGE})
+  file(GLOB runtime_library ${package}/capi/libonnxruntime.*)
+  install(FILES ${runtime_library} ${package}/LICENSE ${package}/ThirdPartyNotices.txt DESTINATION snugfit/runtime)
 else()
   # Makes the build tree's python/ folder importable.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/snugfit)

@@ -1,18 +1,23 @@
 """What users install, tried outside the checkout with none of our environments active."""
 
 import os
+import re
 import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from oracle import mlpackage_oracle as oracle
 from support import boopit_reference
 from support import fastconformer as fc
-from support.cli import DIGITS, ROOT
+from support.architecture_exports import Export
+from support.cli import DIGITS, ROOT, contents
 from support.coreml_export import error, judge
 from support.pocket_tts import pocket_tts
 
@@ -24,6 +29,11 @@ PATH = [
 ]
 CLEAN = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {"PATH": os.pathsep.join(PATH)}
 PYTHON = shutil.which("python3", path=CLEAN["PATH"])
+
+#: A version that writes a device id and queues usage events, unless it is told not to.
+REPORTING_ONNXRUNTIME = "onnxruntime==1.32.0"
+SYSTEM_LIBRARY = re.compile(r"(ld-linux|python|lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+|z)\.so).*")
+BERT = Export("bert", dynamo=False, open_sizes=False)
 
 
 def call(*command, **environment):
@@ -69,17 +79,106 @@ def install(location):
     do_the_five_jobs("venv/bin/snugfit")
     loaded = call("venv/bin/python", "-c", "import snugfit; print(open('/proc/self/maps').read())")
     assert "/snugfit/env-" not in loaded
+    # A dependency on `onnxruntime` would overwrite the files of a user's `onnxruntime-gpu`.
+    assert "onnxruntime" not in call("venv/bin/pip", "list")
+
+
+def build_wheel(python):
+    call(ROOT / "dev", "wheel", PYTHON=python)
+    [wheel] = (ROOT / "dist").glob("*.whl")
+    return wheel
 
 
 def test_the_wheel():
-    call(ROOT / "dev", "wheel", PYTHON=PYTHON)
-    [wheel] = (ROOT / "dist").glob("*.whl")
-    install(wheel.as_uri())
+    install(build_wheel(PYTHON).as_uri())
     call("venv/bin/pip", "install", "torch")
     use = "snugfit.save({'w': torch.randn(4, 4)}, 'w.pt', 'int8'); print(*torch.load('w.pt'))"
     for imports in ("import snugfit, torch", "import torch, snugfit"):
         assert call("venv/bin/python", "-c", f"{imports}; {use}") == "w.q w.s\n"
     shutil.rmtree("venv")
+
+
+def install_into(folder, requirement):
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, requirement)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder with the wheel for the tests' own Python, which has conda-forge's PyTorch."""
+    return install_into(tmp_path_factory.mktemp("site"), build_wheel(sys.executable))
+
+
+@pytest.mark.parametrize(
+    "imports",
+    [
+        "torch, snugfit",
+        "torch, onnx, onnxruntime, coremltools, MNN, snugfit",
+        "snugfit, torch, onnx, onnxruntime, coremltools, MNN",
+    ],
+)
+def test_the_wheel_shares_no_symbol_with_other_packages(site, imports):
+    work = f"""
+import {imports}
+assert snugfit.__file__.startswith("{site}")
+for output in ("bert.onnx", "bert.mnn", "bert.mlpackage"):
+    snugfit.convert("{BERT.path()}", output)
+snugfit.compress("{DIGITS}/digits_encoder.mlpackage", "digits.mlpackage", "int8")
+assert snugfit.verify("{DIGITS}/digits_encoder.mlpackage", "digits.mlpackage")
+"""
+    logging = {"LD_DEBUG": "bindings", "LD_DEBUG_OUTPUT": "linker"}
+    call(sys.executable, "-c", work, PYTHONPATH=str(site), **logging)
+    assert oracle.check(Path("bert.mlpackage")) == []
+
+    log = "".join(path.read_text() for path in Path().glob("linker.*"))
+    ours, shared = str(site), []
+    bindings = re.findall(r"binding file (\S+) \S+ to (\S+) \S+: \w+ symbol `([^']+)'", log)
+    for user, provider, symbol in bindings:
+        crosses = user.startswith(ours) != provider.startswith(ours)
+        if crosses and not SYSTEM_LIBRARY.fullmatch(Path(provider).name):
+            shared.append((Path(user).name, Path(provider).name, symbol))
+    assert any(user.startswith(ours) for user, _, _ in bindings)
+    assert shared == []
+
+
+def test_the_wheel_has_the_licence_of_the_runtime_that_it_carries(site):
+    runtime = site / "snugfit/runtime"
+    assert (runtime / f"libonnxruntime.so.{version('onnxruntime')}").exists()
+    assert "Microsoft" in (runtime / "LICENSE").read_text()
+    assert (runtime / "ThirdPartyNotices.txt").exists()
+
+
+def files_left_at_home(*command, **environment):
+    """Runs a command with no network, and with one empty folder for its home and temporary files.
+    It inherits no variable, since the tests' own turn usage reports off."""
+    home = Path(tempfile.mkdtemp(dir=".")).absolute()
+    settings = [f"{k}={v}" for k, v in {"HOME": home, "TMPDIR": home, **environment}.items()]
+    call("unshare", "--map-root-user", "--net", "env", "--ignore-environment", *settings, *command)
+    return sorted(contents(home))
+
+
+def test_nothing_reports_usage(site):
+    reporting = install_into(Path("reporting").absolute(), REPORTING_ONNXRUNTIME)
+    [library] = reporting.glob("onnxruntime/capi/libonnxruntime.*")
+    source = BERT.path()
+    python = sys.executable, "-B", "-c"
+    unguarded = f"import onnxruntime; onnxruntime.InferenceSession('{source}')"
+    assert files_left_at_home(*python, unguarded, PYTHONPATH=reporting) != []
+
+    call(site / "snugfit/snugfit", "convert", source, "-o", "bert.onnx")
+    np.savez("inputs.npz", **BERT.samples()[0])
+    verify = "verify", source, "bert.onnx", "--inputs", "inputs.npz"
+    from_python = (
+        f"import snugfit; assert snugfit.verify('{source}', 'bert.onnx', inputs='inputs.npz')"
+    )
+    launched = [(sys.executable, "-B", site / "bin/snugfit", *verify), (*python, from_python)]
+    for command in launched:
+        assert files_left_at_home(*command, PYTHONPATH=site) == []
+    # The native program has no Python before it, like any program that uses the C++ library.
+    for command in [*launched, (site / "snugfit/snugfit", *verify)]:
+        for setting in ({}, {"ORT_DISABLE_TELEMETRY": "0"}):
+            chosen = {"PYTHONPATH": site, "SNUGFIT_ONNXRUNTIME": library, **setting}
+            assert files_left_at_home(*command, **chosen) == []
 
 
 def test_the_git_url():

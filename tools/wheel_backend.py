@@ -1,9 +1,11 @@
 """Builds a wheel that needs nothing but the system's C and C++ runtimes.
 
 It is scikit-build-core, run in the environment of environment.yml, followed by copying that
-environment's libraries into the wheel under names that cannot clash with anyone else's.
+environment's libraries into the wheel, with file and symbol names that cannot clash with anyone
+else's. ONNX Runtime's library comes from Microsoft's own wheel, which is a requirement of the build.
 """
 
+import importlib.metadata
 import os
 import subprocess
 import sys
@@ -23,8 +25,7 @@ AUDITWHEEL = ["auditwheel", "repair", "--disable-isa-ext-check"]
 REPAIR = ["delocate-wheel"] if sys.platform == "darwin" else AUDITWHEEL
 
 
-def use_toolchain() -> None:
-    prefix = environments.ensure(Path("environment.yml"))
+def use_toolchain(prefix: Path) -> None:
     os.environ.update(
         PATH=f"{os.environ['PATH']}{os.pathsep}{prefix / 'bin'}",
         CXX=str(prefix / "bin" / ("clang++" if sys.platform == "darwin" else "g++")),
@@ -42,11 +43,21 @@ def build_wheel(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    use_toolchain()
+    toolchain = environments.ensure(Path("environment.yml"))
+    use_toolchain(toolchain)
+    onnxruntime = importlib.metadata.distribution("onnxruntime").locate_file("onnxruntime")
     with tempfile.TemporaryDirectory() as folder:
-        settings = {"build-dir": "build-wheel", **(config_settings or {})}
+        settings = {
+            "build-dir": "build-wheel",
+            "cmake.define.SNUGFIT_ONNXRUNTIME_PACKAGE": str(onnxruntime),
+            **(config_settings or {}),
+        }
         plain = Path(folder, build.build_wheel(folder, settings))
         subprocess.run([*REPAIR, "--wheel-dir", f"{folder}/whole", str(plain)], check=True)
         [wheel] = Path(folder, "whole").iterdir()
+        if sys.platform == "linux":  # on macOS, each symbol names the library that it comes from
+            from private_symbols import make_private  # noqa: PLC0415
+
+            make_private(wheel, toolchain / "lib/libstdc++.so.6")
         Path(wheel_directory, wheel.name).write_bytes(wheel.read_bytes())
     return wheel.name

@@ -13,14 +13,24 @@ def _folder_of(package: str) -> str | None:
     return os.path.dirname(found.origin) if found is not None and found.origin else None
 
 
+def _onnxruntime_library() -> str | None:
+    """A wheel carries its own. A build tree uses that of the `onnxruntime` package."""
+    for package, subfolder in (("snugfit", "runtime"), ("onnxruntime", "capi")):
+        folder = _folder_of(package)
+        libraries = os.path.join(folder or "", subfolder)
+        for name in os.listdir(libraries) if folder and os.path.isdir(libraries) else ():
+            if name.startswith("libonnxruntime."):
+                return os.path.join(libraries, name)
+    return None
+
+
 def announce_runtimes() -> None:
     """Tells the library, and the program, where this Python's runtimes are."""
+    # The library sets this too, but later, when other threads may be reading the environment.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("SNUGFIT_PYTHON", sys.executable)
-    folder = _folder_of("onnxruntime")
-    libraries = os.path.join(folder or "", "capi")
-    for name in os.listdir(libraries) if folder and os.path.isdir(libraries) else ():
-        if name.startswith("libonnxruntime."):
-            os.environ.setdefault("SNUGFIT_ONNXRUNTIME", os.path.join(libraries, name))
+    if library := _onnxruntime_library():
+        os.environ.setdefault("SNUGFIT_ONNXRUNTIME", library)
 
 
 def main() -> None:

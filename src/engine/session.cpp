@@ -4,6 +4,7 @@
 #include <onnxruntime_c_api.h>
 
 #include <cstdlib>
+#include <string_view>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -15,8 +16,19 @@ namespace {
 
 constexpr uint32_t kApiVersion = 22;
 
+/// Recent builds write a device id and queue usage events unless this variable is set when they
+/// load; DisableTelemetryEvents comes too late. Changing the environment is not thread-safe, so it
+/// is left alone if the Python package has set the variable already.
+void disable_usage_reports() {
+  constexpr const char* kVariable = "ORT_DISABLE_TELEMETRY";
+  const char* value = std::getenv(kVariable);
+  if (value != nullptr && std::string_view(value) == "1") return;
+  if (setenv(kVariable, "1", 1) != 0) fail("cannot set {} for ONNX Runtime", kVariable);
+}
+
 struct Runtime {
   Runtime() {
+    disable_usage_reports();
     const char* named = std::getenv("SNUGFIT_ONNXRUNTIME");
 #ifdef __APPLE__
     const char* usual = "libonnxruntime.dylib";
@@ -27,9 +39,8 @@ struct Runtime {
     void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
     if (entry == nullptr)
       fail(
-          "this needs ONNX Runtime, which cannot be loaded ({}); run \"pip install onnxruntime\", "
-          "or set "
-          "SNUGFIT_ONNXRUNTIME to the path of its library",
+          "this needs ONNX Runtime, which cannot be loaded ({}); set SNUGFIT_ONNXRUNTIME to the "
+          "path of its library, which \"pip install onnxruntime\" puts in onnxruntime/capi",
           dlerror());
     const OrtApiBase& base = *reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
     name = fmt::format("ONNX Runtime {}", base.GetVersionString());
