@@ -65,6 +65,40 @@ def test_the_models_own_front_end(extractor, shape):
     assert relative_error(np.load("out.npz")["y"], expected) < 1e-3
 
 
+def test_audio_gives_lengths_masks_and_rates_and_nothing_else():
+    soundfile.write("a.wav", tone(8000, 0.05), 8000)
+    text = """g (float[1] {0}, float[1, 1000] x) => (float[1] y) {{ y = Identity({0}) }}"""
+    for name, value in {
+        "sr": 16000,
+        "sampleRate": 16000,
+        "x_lens": 800,
+        "num_samples": 800,
+    }.items():
+        run("run", save(text.format(name)), "--inputs", "a.wav", "-o", "out.npz")
+        assert np.load("out.npz")["y"] == [value]
+    for name in ("speed", "sid", "length_scale", "max_len", "silence"):
+        message = refusal("run", save(text.format(name)), "--inputs", "a.wav")
+        assert f'cannot give the input "{name}"' in message
+
+
+@pytest.mark.parametrize("option", ["--inputs", "--calibrate"])
+@pytest.mark.parametrize("short", [3, 8])
+def test_a_clip_that_the_model_cannot_take_is_named(option, short):
+    text = "g (float[1, 1, T] x) => (float[1, 32, U] y) { y = Conv<strides = [80]>(x, k) }"
+    Path("speech").mkdir()
+    for i in range(9):  # the last is held out
+        soundfile.write(f"speech/clip{i}.wav", weight(800 if i == short else 8000, seed=i), 16000)
+    command = "compress", save(text, k=weight(32, 1, 1000)), "-o", "out.onnx", option, "speech"
+    assert f"clip{short}.wav" in refusal(*command)
+
+
+def test_a_vocabulary_that_cannot_be_used_stops_nothing():
+    write_recognizer("source", np.eye(4))
+    Path("source/vocab.json").write_text('{"eng": {"<pad>": 0, "|": 1}}')
+    soundfile.write("a.wav", weight(32), 16000)
+    assert "no words are compared" in run("verify", "source", "source", "--inputs", "a.wav").stderr
+
+
 def write_recognizer(folder, decoder):
     """Each frame of four samples says the token of its loudest one; the last is the blank."""
     Path(folder).mkdir()

@@ -23,7 +23,8 @@ struct ModelInfo {
   std::string path;
   std::string format;
   int64_t bytes = 0;
-  std::string minimum_os;  ///< or opset; empty for a checkpoint
+  std::string minimum_os;       ///< or opset; empty for a checkpoint
+  std::string minimum_runtime;  ///< the oldest ONNX Runtime or MNN that runs it
   int64_t parameters = 0;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
@@ -37,11 +38,31 @@ struct SampleError {
   double error = 0;
 };
 
-/// How one output, or one tensor of a checkpoint, differs from the reference's.
+enum class Verdict : uint8_t {
+  Passed,        ///< Every output was compared, and is within its limits.
+  Failed,        ///< Some output is not, or has a NaN or an infinity in another place.
+  NothingShown,  ///< The inputs left nothing to compare.
+};
+
+/// One figure that an output is judged by.
+struct Measure {
+  std::string name;  ///< such as "KL divergence"
+  double value = 0;
+  std::optional<double> limit;  ///< none if the figure is only shown
+  bool within_limit = true;
+};
+
+/// How one output, or one tensor of a checkpoint, differs from the reference's. If the shapes
+/// differ, or there are no finite values, `error`, `max_difference`, `cosine` and `worst_error`
+/// cannot be measured. They are then NaN, which is null in JSON.
 struct Comparison {
   std::string name;
   std::string runtime;  ///< if the candidate ran in several modes
-  double error = 0;     ///< relative L2 over all samples
+  std::string kind;     ///< "floats", "integers", "scores", "probabilities" or "audio"
+  /// None if the output is judged by what follows from it: words, or the next model's outputs.
+  std::optional<Verdict> verdict;
+  std::vector<Measure> measures;
+  double error = 0;  ///< relative L2 over all samples
   double max_difference = 0;
   std::optional<double> snr_db;  ///< none if they are equal
   double cosine = 1;
@@ -50,8 +71,9 @@ struct Comparison {
   int64_t changed_decisions = 0;
   std::vector<std::string> changed_samples;  ///< the first few
   int64_t new_non_finite = 0;
+  int64_t lost_non_finite = 0;  ///< places where only the reference has a NaN or an infinity
   std::string shape_mismatch;
-  std::string first_broken_sample;  ///< with either of those
+  std::string first_broken_sample;  ///< with any of those three
   std::string worst_sample;
   double worst_error = 0;
   std::vector<SampleError> worst_samples;  ///< the worst few
@@ -71,27 +93,39 @@ struct WordChange {
   std::string candidate;
 };
 
+/// Each side's word errors against the true transcripts.
+struct TrueWordErrors {
+  int64_t words = 0;
+  int64_t reference_errors = 0;
+  int64_t candidate_errors = 0;
+};
+
 /// What a CTC model's candidate says, against what its reference says.
 struct Transcripts {
   int64_t words = 0;
-  int64_t word_errors = 0;
+  int64_t word_errors = 0;  ///< the edits that turn the reference's words into the candidate's
   double word_error_rate = 0;
   std::vector<WordChange> changes;
+  std::optional<TrueWordErrors> truth;  ///< for the recordings that have a transcript beside them
+  std::vector<Measure> measures;
 };
 
 struct VerifyResult {
   std::string reference;
   std::string candidate;
   std::string kind;  ///< "outputs", "weights", "exhaustive", "truth" or "folder"
+  Verdict verdict = Verdict::Failed;
   bool passed = false;
   std::vector<std::string> failures;
+  /// What the inputs could not show: why nothing is shown, or where there is too little to tell.
+  std::vector<std::string> doubts;
   std::string runtime;
   std::string inputs;
   bool synthetic = false;
   int64_t cases = 0;  ///< samples, tensors or rows
 
-  std::optional<double> max_error;
-  double error = 0;  ///< the largest of `outputs`
+  std::optional<double> max_error;  ///< the limit on relative L2, where that is the measure
+  double error = 0;                 ///< the largest of `outputs`; NaN if one could not be measured
   std::vector<Comparison> outputs;
   std::string first_layer;  ///< where the two part, on failure
 
@@ -148,6 +182,7 @@ struct WriteResult {
   double bits_per_weight = 0;  ///< over all weights, compressed or not
   std::string minimum_os_before;
   std::string minimum_os;
+  std::string minimum_runtime;         ///< the oldest ONNX Runtime or MNN that runs it
   std::optional<double> weight_error;  ///< relative L2 over all changed tensors
   double squared_signal = 0;           ///< of those tensors, to combine errors by
   std::string worst_tensor;

@@ -36,7 +36,7 @@ RunResult run(const std::filesystem::path& model, const std::filesystem::path& o
               const Options& options = {}, const Monitor& monitor = {});
 
 /// Compares a candidate with a reference, which comes first; or one model with `options.truth`.
-/// A difference is no exception: see `passed`.
+/// A difference is no exception: see `verdict`.
 VerifyResult verify(const std::vector<std::filesystem::path>& models, const Options& options = {},
                     const Monitor& monitor = {});
 

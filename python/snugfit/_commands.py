@@ -157,7 +157,8 @@ def verify(
 ) -> VerifyResult:
     """Compares a candidate with a reference, or one model with `truth`.
 
-    A difference raises nothing: the result is false, and `failures` says why.
+    A difference raises nothing: the result is false, and `failures` says why. It is false too
+    if the inputs left nothing to compare, and `doubts` says why.
     """
     models = [reference] if candidate is None else [reference, candidate]
     return from_reply(VerifyResult, _core.verify(models, encode(VerifyOptions, options), progress))

@@ -29,6 +29,8 @@ class RunOptions(ReadOptions, total=False):
 class CheckOptions(RunOptions, total=False):
     inputs: Path
     """An .npz, or a folder of them, on which to compare outputs."""
+    judge: Mapping[str, str] | Sequence[str] | str
+    """What outputs hold, where snugfit takes them for something else: {"y": "scores"}."""
     max_error: float
     """The largest relative L2 error of the outputs that passes."""
     report: Path
@@ -87,7 +89,7 @@ class CompressOptions(RuleOptions, VerifyOptions, total=False):
     """Chooses the schemes of least error within this size."""
 
 
-_LISTS = {"set", "drop", "schemes", "carry", "shape"}
+_LISTS = {"set", "drop", "schemes", "carry", "shape", "judge"}
 _NUMBERS_AS_TEXT = {"max_size", "budget"}
 
 

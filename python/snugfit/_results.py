@@ -7,7 +7,9 @@ import types
 import typing
 import warnings
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
+
+Verdict: TypeAlias = Literal["passed", "failed", "nothing shown"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class ModelInfo(Printable):
     format: str
     bytes: int
     minimum_os: str
+    minimum_runtime: str
     parameters: int
     inputs: list[Port]
     outputs: list[Port]
@@ -71,6 +74,25 @@ class WordChange:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """One figure that an output is judged by. With no `limit`, it is only shown."""
+
+    name: str
+    value: float
+    limit: float | None
+    within_limit: bool
+
+
+@dataclass(frozen=True)
+class TrueWordErrors:
+    """Each side's word errors against the true transcripts."""
+
+    words: int
+    reference_errors: int
+    candidate_errors: int
+
+
+@dataclass(frozen=True)
 class Transcripts:
     """What a CTC model's candidate says, against what its reference says."""
 
@@ -78,6 +100,8 @@ class Transcripts:
     word_errors: int
     word_error_rate: float
     changes: list[WordChange]
+    truth: TrueWordErrors | None
+    measures: list[Measure]
 
 
 @dataclass(frozen=True)
@@ -94,22 +118,29 @@ class CalibrationResult:
 
 @dataclass(frozen=True)
 class Comparison:
-    """How one output, or one tensor, differs from the reference's. `error` is relative L2."""
+    """How one output, or one tensor, differs from the reference's. `error` is relative L2.
+
+    A figure that could not be measured, as when the shapes differ, is None.
+    """
 
     name: str
     runtime: str
-    error: float
-    max_difference: float
+    kind: str
+    verdict: Verdict | None
+    measures: list[Measure]
+    error: float | None
+    max_difference: float | None
     snr_db: float | None
-    cosine: float
+    cosine: float | None
     decisions: int
     changed_decisions: int
     changed_samples: list[str]
     new_non_finite: int
+    lost_non_finite: int
     shape_mismatch: str
     first_broken_sample: str
     worst_sample: str
-    worst_error: float
+    worst_error: float | None
     worst_samples: list[SampleError]
 
 
@@ -130,14 +161,16 @@ class VerifyResult(Printable):
     reference: str
     candidate: str
     kind: str
+    verdict: Verdict
     passed: bool
     failures: list[str]
+    doubts: list[str]
     runtime: str
     inputs: str
     synthetic: bool
     cases: int
     max_error: float | None
-    error: float
+    error: float | None
     outputs: list[Comparison]
     first_layer: str
     transcripts: Transcripts | None
@@ -191,6 +224,7 @@ class WriteResult(Printable):
     bits_per_weight: float
     minimum_os_before: str
     minimum_os: str
+    minimum_runtime: str
     weight_error: float | None
     worst_tensor: str
     worst_error: float | None

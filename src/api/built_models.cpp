@@ -20,6 +20,7 @@ std::optional<BuiltModel> build(const Source& source, const Options& options) {
 
 Source source_of(ModelPart part, const Model& checkpoint, const Options& options) {
   Source source{std::make_shared<GraphModel>(std::move(part.graph)), part.stem};
+  source.vocabulary = std::move(part.vocabulary);
   source.model->format = checkpoint.format;
   source.model->path = checkpoint.path;
   source.model->warnings = checkpoint.warnings;

@@ -2,10 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "base/text.h"
-#include "graph/editing.h"
-#include "model/graph_model.h"
 #include "verify/carry.h"
 
 namespace snugfit {
@@ -31,30 +28,6 @@ std::optional<Chain> link(const std::vector<ModelPtr>& models, size_t first, siz
   return chain.output_for_input.empty() ? std::nullopt : std::optional(chain);
 }
 
-/// Puts `prefix` before every name but those in `kept`.
-void add_prefix(Graph& graph, const std::string& prefix, const std::vector<std::string>& kept) {
-  const auto rename = [&](std::string& name) {
-    if (!name.empty() && std::ranges::count(kept, name) == 0) name.insert(0, prefix);
-  };
-  const auto rename_keys = [&](auto& map) {
-    for (auto old = std::exchange(map, {}); !old.empty();) {
-      auto entry = old.extract(old.begin());
-      rename(entry.key());
-      map.insert(std::move(entry));
-    }
-  };
-  for_each_body(graph.main, [&](Body& body) {
-    std::ranges::for_each(body.inputs, rename);
-    std::ranges::for_each(body.outputs, rename);
-    for (Node& node : body.nodes) {
-      std::ranges::for_each(node.inputs, rename);
-      std::ranges::for_each(node.outputs, rename);
-    }
-  });
-  rename_keys(graph.constants);
-  rename_keys(graph.types);
-}
-
 }  // namespace
 
 std::optional<Chain> Chain::find(const std::vector<ModelPtr>& models, const fs::path& data) {
@@ -69,37 +42,6 @@ std::optional<Chain> Chain::find(const std::vector<ModelPtr>& models, const fs::
       return chain;
   }
   return std::nullopt;
-}
-
-ModelPtr Chain::joined(const std::vector<ModelPtr>& models) const {
-  Graph graph = models[first]->runnable();
-  Graph rest = models[second]->runnable();
-  if (graph.opset() != rest.opset())
-    fail("{} and {} are of different opsets, so they cannot be run as one",
-         models[first]->path.string(), models[second]->path.string());
-  add_prefix(graph, "first/", graph.main.inputs);
-  add_prefix(rest, "second/", rest.main.outputs);
-  for (const auto& [input, output] : output_for_input)
-    graph.main.nodes.push_back(
-        {"Cast",
-         {"first/" + output},
-         {"second/" + input},
-         {{"to", onnx_type_code(rest.type_of("second/" + input).dtype.value_or(DType::Float32))}}});
-  std::erase_if(graph.main.outputs, [&](const std::string& name) {
-    return !is_integer(graph.type_of(name).dtype.value_or(DType::Float32));
-  });
-  graph.main.outputs.insert(graph.main.outputs.begin(), rest.main.outputs.begin(),
-                            rest.main.outputs.end());
-  std::ranges::move(rest.main.nodes, std::back_inserter(graph.main.nodes));
-  graph.constants.merge(rest.constants);
-  graph.types.merge(rest.types);
-  graph.opsets.merge(rest.opsets);
-  check_graph(graph);
-  auto model = std::make_shared<GraphModel>(std::move(graph));
-  model->format = models[first]->format;
-  model->path = models[first]->path;
-  model->constants = models[first]->constants;  // as they are stored
-  return model;
 }
 
 Samples Chain::passed_on(const Model& first_model, const Samples& samples) const {

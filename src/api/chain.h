@@ -20,8 +20,6 @@ struct Chain {
   /// Nothing if the models do not fit so, or if `data` has the second's inputs itself.
   static std::optional<Chain> find(const std::vector<ModelPtr>& models, const fs::path& data);
 
-  /// Both as one model, from the first's inputs to the second's outputs and the first's lengths.
-  ModelPtr joined(const std::vector<ModelPtr>& models) const;
   /// What the first model gives the second, for each sample.
   Samples passed_on(const Model& first_model, const Samples& samples) const;
 };

@@ -6,6 +6,7 @@
 #include "api/formats.h"
 #include "api/option_checks.h"
 #include "api/protected_files.h"
+#include "api/verify.h"
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
@@ -37,8 +38,8 @@ void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>&
 }
 
 /// Each input gets its array. Carried states are those that the float model gives.
-std::vector<Sample> fitted(const Samples& samples, const Model& source, const Graph& graph,
-                           const std::vector<std::string>& carry_rules) {
+FittedSamples fitted(const Samples& samples, const Model& source, const Graph& graph,
+                     const std::vector<std::string>& carry_rules) {
   const std::unique_ptr<Runner> runner =
       std::move(runners_for(source, {.noise_as_inputs = true}).front());
   std::vector<TypedName> inputs;
@@ -46,15 +47,15 @@ std::vector<Sample> fitted(const Samples& samples, const Model& source, const Gr
   const auto own_names = pair_names(names_of(runner->inputs), graph.main.inputs);
   Carry carry(carry_rules, *runner);
   Spool spool;
-  std::vector<Sample> all;
+  FittedSamples all{.names = samples.names};
   for (size_t i = 0; i < samples.samples.size(); ++i) {
+    const Sample sample = sample_for(runner->inputs, carry, samples, i);
     in_context(samples.names[i], [&] {
-      const Sample sample = fit_sample(carry.feed(samples.samples[i]), runner->inputs);
       if (!carry.empty()) carry.remember(runner->run(sample));
       Sample renamed;
       for (const auto& [name, own] : own_names)
         renamed.emplace(own, carry.empty() ? sample.at(name) : spool.keep(sample.at(name)));
-      all.push_back(fit_sample(renamed, inputs));
+      all.samples.push_back(fit_sample(renamed, inputs));
     });
   }
   return all;
@@ -71,6 +72,7 @@ Inputs::Inputs(Sources opened, const Format* format, bool compress, const Option
       data_(sources.models.size()) {
   require_options_suit_sources(sources.models, options);
   drop_tensors(options.drop, sources.models);
+  require_judged_outputs(sources.models, options);
   for (const Source& source : sources.models) {
     files.insert(files.end(), source.model->files.begin(), source.model->files.end());
     in_context(source.model->path.native(), [&] {
@@ -98,6 +100,27 @@ const std::optional<Chain>& Inputs::chain() {
   return chain_;
 }
 
+std::vector<Group> Inputs::groups() {
+  if (has_data() && chain()) return {{chain()->first, chain()->second}};
+  std::vector<Group> groups;
+  for (size_t model = 0; model < prepared.size(); ++model) groups.push_back({model});
+  return groups;
+}
+
+VerifyResult Inputs::judge(const Group& group, const std::vector<ModelPtr>& written,
+                           const Judge::WantsLayer& wants_layer) {
+  std::optional<Judge>& judge = data_[group.front()].judge;
+  if (!judge) {
+    Reference reference{.vocabulary = sources.models[group.front()].vocabulary};
+    for (const size_t model : group) reference.models.push_back(runnable()[model]);
+    if (group.size() > 1) reference.output_for_input = chain()->output_for_input;
+    judge.emplace(std::move(reference), judging_samples(group.front()), options_, monitor_);
+  }
+  std::vector<ModelPtr> candidate;
+  for (const ModelPtr& model : written) candidate.push_back(as_runnable(model, options_));
+  return judge->compare(candidate, wants_layer);
+}
+
 Samples Inputs::read(size_t model, const std::string& path) {
   const auto& link = chain();
   if (link && model == link->second)
@@ -122,8 +145,8 @@ void Inputs::split_calibration_data(size_t model) {
         all.origin);
   // Spread evenly; but steps that carry a state stay in order, so the last ones are held out.
   const size_t held = std::clamp<size_t>(count / 8, 1, kMostHeldOut);
-  data.fitting = data.held_out =
-      Samples{.origin = fmt::format("the held-out part of {}", all.origin)};
+  data.fitting = data.held_out = Samples{
+      .origin = fmt::format("the held-out part of {}", all.origin), .recordings = all.recordings};
   for (size_t i = 0; i < count; ++i) {
     const bool is_held =
         options_.carry.empty() ? (i + 1) * held / count > i * held / count : i + held >= count;
@@ -154,8 +177,8 @@ const FloatRun& Inputs::float_run(size_t model) {
     const auto fit = [&](const Samples& given) {
       return fitted(given, *runnable_[model], graph, options_.carry);
     };
-    std::vector<Sample> fitting = fit(samples);
-    std::vector<Sample> held_out = calibrates ? fit(*data.held_out) : std::vector<Sample>();
+    FittedSamples fitting = fit(samples);
+    FittedSamples held_out = calibrates ? fit(*data.held_out) : FittedSamples();
     return &data.run.emplace(std::move(graph), *own.model, std::move(fitting), std::move(held_out),
                              calibrates, monitor_.progress);
   });

@@ -7,8 +7,12 @@
 #include "api/chain.h"
 #include "api/job.h"
 #include "plan/float_run.h"
+#include "verify/judge.h"
 
 namespace snugfit {
+
+/// The indices of one model, or of the two of a chain in the order that they run.
+using Group = std::vector<size_t>;
 
 /// Some models, made ready for writing, and what is learnt about them from the user's data. All the
 /// variants of a sweep share it.
@@ -28,8 +32,12 @@ class Inputs {
   /// The sources, as models that can be run.
   const std::vector<ModelPtr>& runnable();
   const std::optional<Chain>& chain();
-  /// What to judge a model by: --inputs, or else the part of --calibrate that nothing is fitted to.
-  const Samples& judging_samples(size_t model);
+  /// Every model, in groups that are judged as one.
+  std::vector<Group> groups();
+  /// Compares the written models of a group with their sources: on --inputs, or else on the part of
+  /// --calibrate that nothing is fitted to.
+  VerifyResult judge(const Group& group, const std::vector<ModelPtr>& written,
+                     const Judge::WantsLayer& wants_layer = {});
   /// On --calibrate, or else on --inputs.
   const FloatRun& float_run(size_t model);
 
@@ -39,7 +47,9 @@ class Inputs {
     std::optional<Samples> held_out;
     std::optional<Samples> judging;
     std::optional<FloatRun> run;
+    std::optional<Judge> judge;
   };
+  const Samples& judging_samples(size_t model);
   Samples read(size_t model, const std::string& path);
   void split_calibration_data(size_t model);
 

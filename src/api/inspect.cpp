@@ -13,6 +13,7 @@ ModelInfo inspect(const fs::path& path, const Options& options) {
                    .format = model->format,
                    .bytes = model->size_bytes(),
                    .minimum_os = model->minimum_os,
+                   .minimum_runtime = model->minimum_runtime,
                    .inputs = model->inputs,
                    .outputs = model->outputs,
                    .states = model->states,

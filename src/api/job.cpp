@@ -7,7 +7,7 @@
 #include "api/conversion.h"
 
 #include "base/error.h"
-
+#include "base/text.h"
 #include "codec/codec.h"
 #include "verify/names.h"
 
@@ -189,6 +189,7 @@ WriteResult Job::result(const fs::path& output) const {
                      .bytes_after = draft_.size_bytes(),
                      .minimum_os_before = source.format == format().name ? source.minimum_os : "",
                      .minimum_os = draft_.minimum_os,
+                     .minimum_runtime = draft_.minimum_runtime,
                      .calibration = calibrated_ ? std::optional(calibrated_->result) : std::nullopt,
                      .warnings = prepared_.model->warnings};
   result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
@@ -218,6 +219,9 @@ void add_up_models(WriteResult& result) {
     // Releases compare as their names do.
     result.minimum_os_before = std::max(result.minimum_os_before, model.minimum_os_before);
     result.minimum_os = std::max(result.minimum_os, model.minimum_os);
+    result.minimum_runtime =
+        std::max(result.minimum_runtime, model.minimum_runtime,
+                 [](const auto& a, const auto& b) { return natural_key(a) < natural_key(b); });
     total +=
         {std::pow(model.weight_error.value_or(0), 2) * model.squared_signal, model.squared_signal};
     if (model.worst_error) note_error(result, model.worst_tensor, *model.worst_error);

@@ -2,31 +2,62 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <numeric>
 
-#include "api/conversion.h"
 #include "api/verify.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "plan/ladders.h"
 #include "plan/sensitivity.h"
-#include "verify/compare.h"
 
 namespace snugfit {
 namespace {
 
+/// Writes each job into the temporary folder, so that a candidate is judged as the output will be:
+/// by its own runtime, from its files.
+template <typename Check>
+VerifyResult on_written(const std::vector<Job*>& jobs, const Check& check) {
+  std::deque<StagedOutput> scratch;
+  std::vector<ModelPtr> written;
+  for (Job* job : jobs) {
+    const std::string name =
+        fmt::format("candidate{}{}", scratch.size(), job->format().extensions.front());
+    written.push_back(job->write(scratch.emplace_back(fs::temp_directory_path() / name), {}, {}));
+  }
+  return check(written);
+}
+
+/// `jobs` has one for each model of the group.
+VerifyResult judge_jobs(const Jobs& jobs, const Group& group, Inputs& inputs,
+                        const Options& options, const Monitor& monitor) {
+  std::vector<Job*> own;
+  for (const size_t model : group) {
+    if (!options.calibrate.empty()) jobs[model]->calibrate(inputs.float_run(model), monitor);
+    own.push_back(jobs[model].get());
+  }
+  return on_written(
+      own, [&](const std::vector<ModelPtr>& written) { return inputs.judge(group, written); });
+}
+
+/// Jobs by the index of their model, of which those outside one group are null, and their verdict.
+struct Candidate {
+  Jobs jobs;
+  VerifyResult verdict;
+};
+
 /// Chooses among the ladders of some of the models.
 class Search {
  public:
-  Search(Inputs& inputs, const std::vector<size_t>& models, PlanRequest request,
+  Search(Inputs& inputs, const Group& models, PlanRequest request, Widths widths,
          const Options& options, const Monitor& monitor)
-      : inputs_(inputs), options_(options), monitor_(monitor) {
+      : inputs_(inputs), models_(models), options_(options), monitor_(monitor) {
     for (const size_t model : models) {
       Prepared& prepared = inputs.prepared[model];
       request.model_names = {inputs.sources.models[model].stem, inputs.components[model]};
       in_context(prepared.source->path.native(), [&] {
         bases_[model] = add_ladders(*prepared.model, *prepared.writer, request, prepared.surveys,
-                                    !options.target.empty(), model, ladders_);
+                                    !options.target.empty(), widths, model, ladders_);
       });
       if (inputs.has_data()) weigh_by_sensitivity(model);
     }
@@ -45,60 +76,58 @@ class Search {
     return jobs_for(fill_budget(ladders_, budget, size_of));
   }
 
-  /// The predicted error falls along the widenings; real runs say where it is low enough.
-  std::unique_ptr<Job> within_error(double limit) {
-    const size_t model = bases_.begin()->first;
+  /// The smallest candidate that does not fail or, if all do, the last that was tried. The
+  /// predicted error falls along the widenings; real runs say where it is low enough.
+  Candidate smallest_passing() {
     std::vector<Levels> path{Levels(ladders_.size())};
     for (const Widening step : widenings_by_merit(ladders_)) {
       path.push_back(path.back());
       path.back()[step.ladder] = step.level;
     }
-    std::unique_ptr<Job> best;
-    double nearest = HUGE_VAL;
+    std::optional<Candidate> best;
+    Candidate last;
     size_t low = 0;  // every place below it fails, and `high` passes
     size_t high = path.size();
     double ratio = 1;  // of measured to predicted squared error
     const int tries = options_.calibrate.empty() ? 12 : 6;
     for (int attempt = 0; low < high && (attempt < tries || !best); ++attempt) {
-      const auto should_pass = [&](const Levels& levels) {
-        return ratio * predicted_error(levels) <= limit * limit;
-      };
-      const size_t guess = std::ranges::find_if(path, should_pass) - path.begin();
-      const size_t place = attempt < 4 ? std::clamp(guess, low, high - 1) : (low + high) / 2;
-      std::unique_ptr<Job> job = std::move(jobs_for(path[place]).front());
-      if (!options_.calibrate.empty()) job->calibrate(inputs_.float_run(model), monitor_);
-      const VerifyResult result = judge(*job, [&](const ModelPtr& written) {
-        return compare_outputs(*inputs_.runnable()[model], *as_runnable(written, options_), limit,
-                               &inputs_.judging_samples(model), options_, {}, Diagnosis::No);
-      });
+      size_t place = (low + high) / 2;
+      if (options_.max_error && attempt < 4 && !std::isnan(ratio)) {
+        const auto should_pass = [&](const Levels& levels) {
+          return ratio * predicted_error(levels) <= *options_.max_error * *options_.max_error;
+        };
+        place = std::clamp<size_t>(std::ranges::find_if(path, should_pass) - path.begin(), low,
+                                   high - 1);
+      }
+      last.jobs = jobs_for(path[place]);
+      last.verdict = judge_jobs(last.jobs, models_, inputs_, options_, monitor_);
       if (monitor_.progress)
         monitor_.progress("searching", attempt + 1, std::max(tries, attempt + 1));
-      ratio = result.error * result.error / std::max(predicted_error(path[place]), 1e-30);
-      nearest = std::min(nearest, result.error);
-      (result.passed ? high : low) = result.passed ? place : place + 1;
-      if (result.passed) best = std::move(job);
+      ratio = std::pow(last.verdict.error, 2) / std::max(predicted_error(path[place]), 1e-30);
+      if (last.verdict.verdict == Verdict::Failed) {
+        low = place + 1;
+      } else {
+        high = place;
+        best = std::exchange(last, {});
+      }
     }
-    if (!best)
-      fail<CheckFailed>(
-          "{}: no choice of schemes is within an error of {:.3g}; the nearest is {:.3g}",
-          source_path(), limit, nearest);
-    return best;
+    return best ? std::move(*best) : std::move(last);
   }
 
   /// Narrows one weight at a time, the one with most to gain first, for as long as any can be.
   std::unique_ptr<Job> staying_exact() {
-    const size_t model = bases_.begin()->first;
+    const size_t model = models_.front();
     const auto check = [&](const Levels& levels) {
-      return judge(*jobs_for(levels).front(), [&](const ModelPtr& written) {
+      return on_written({jobs_for(levels)[model].get()}, [&](const std::vector<ModelPtr>& written) {
         return check_exactness(inputs_.runnable()[model], inputs_.sources.models[model].stem,
-                               written, options_, {});
+                               written.front(), options_, {});
       });
     };
     Levels levels;
     for (const Ladder& ladder : ladders_) levels.push_back(ladder.rungs.size() - 1);
     if (const VerifyResult widest = check(levels); !widest.passed)
-      fail<CheckFailed>("{}: is not exact even uncompressed: {}", source_path(),
-                        widest.failures.front());
+      fail<CheckFailed>("{}: is not exact even uncompressed: {}",
+                        inputs_.prepared[model].source->path.string(), widest.failures.front());
     std::vector<size_t> order(ladders_.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater(),
@@ -112,12 +141,10 @@ class Search {
         levels = trial;
       }
     }
-    return std::move(jobs_for(levels).front());
+    return std::move(jobs_for(levels)[model]);
   }
 
  private:
-  std::string source_path() const { return inputs_.prepared[bases_.begin()->first].source->path; }
-
   void weigh_by_sensitivity(size_t model) {
     constexpr double kProbeError = 0.008;  // that of four bits, at which the effect is still linear
     std::map<size_t, Encoding> probes;
@@ -159,21 +186,14 @@ class Search {
     for (size_t i = 0; i < levels.size(); ++i)
       plans[ladders_[i].model].decisions[ladders_[i].constant] =
           ladders_[i].rungs[levels[i]].decision;
-    Jobs jobs;
+    Jobs jobs(inputs_.prepared.size());
     for (auto& [model, plan] : plans)
-      jobs.push_back(std::make_unique<Job>(inputs_.prepared[model], std::move(plan)));
+      jobs[model] = std::make_unique<Job>(inputs_.prepared[model], std::move(plan));
     return jobs;
   }
 
-  /// A candidate is judged as the output will be: written out, and run by its own runtime.
-  template <typename Check>
-  static VerifyResult judge(Job& job, const Check& check) {
-    const StagedOutput scratch(fs::temp_directory_path() /
-                               fmt::format("candidate{}", job.format().extensions.front()));
-    return check(job.write(scratch, {}, {}));
-  }
-
   Inputs& inputs_;
+  Group models_;
   const Options& options_;
   const Monitor& monitor_;
   std::map<size_t, Plan> bases_;
@@ -199,21 +219,49 @@ bool is_search(const Options& options, const PlanRequest& request) {
           (options.max_error || options.exhaustive || !options.truth.empty()));
 }
 
-Jobs search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes,
-                    const Options& options, const Monitor& monitor) {
-  std::vector<size_t> models(inputs.prepared.size());
-  std::iota(models.begin(), models.end(), 0);
+Choice search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes,
+                      const Options& options, const Monitor& monitor) {
+  Group all(inputs.prepared.size());
+  std::iota(all.begin(), all.end(), 0);
   if (!options.budget.empty())
-    return Search(inputs, models, request, options, monitor).within_budget(other_bytes);
-  Jobs jobs;
-  // The errors of a chain's two models add up as squares.
-  const double share = inputs.has_data() && inputs.chain() ? std::sqrt(0.5) : 1;
-  for (const size_t model : models) {
-    Search search(inputs, {model}, request, options, monitor);
-    jobs.push_back(options.max_error ? search.within_error(*options.max_error * share)
-                                     : search.staying_exact());
+    return {Search(inputs, all, request, Widths::All, options, monitor).within_budget(other_bytes)};
+  Choice choice{Jobs(all.size())};
+  if (!options.max_error) {
+    for (const size_t model : all)
+      choice.jobs[model] =
+          Search(inputs, {model}, request, Widths::All, options, monitor).staying_exact();
+    return choice;
   }
-  return jobs;
+  for (const Group& group : inputs.groups()) {
+    Candidate found =
+        Search(inputs, group, request, Widths::All, options, monitor).smallest_passing();
+    if (found.verdict.verdict == Verdict::Failed)
+      fail<CheckFailed>("{}: no choice of schemes is within an error of {:.3g}; at the widest, {}",
+                        found.verdict.reference, *options.max_error,
+                        found.verdict.failures.front());
+    for (const size_t model : group) choice.jobs[model] = std::move(found.jobs[model]);
+    choice.verdicts.emplace(group, std::move(found.verdict));
+  }
+  return choice;
+}
+
+bool widen_until_passing(Choice& choice, Inputs& inputs, const PlanRequest& request,
+                         const Options& options, const Monitor& monitor) {
+  bool has_widened = false;
+  for (const Group& group : inputs.groups()) {
+    VerifyResult verdict = judge_jobs(choice.jobs, group, inputs, options, monitor);
+    if (verdict.verdict == Verdict::Failed) {
+      Candidate found = Search(inputs, group, request, Widths::FromEightBits, options, monitor)
+                            .smallest_passing();
+      if (found.verdict.verdict == Verdict::Failed)
+        continue;  // the check of the output will say why
+      for (const size_t model : group) choice.jobs[model] = std::move(found.jobs[model]);
+      verdict = std::move(found.verdict);
+      has_widened = true;
+    }
+    choice.verdicts.emplace(group, std::move(verdict));
+  }
+  return has_widened;
 }
 
 std::string recipe_of(const Jobs& jobs, const Inputs& inputs, const PlanRequest& request) {

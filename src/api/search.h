@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -10,12 +11,25 @@ namespace snugfit {
 
 using Jobs = std::vector<std::unique_ptr<Job>>;
 
+/// A job for each model.
+struct Choice {
+  Jobs jobs;
+  /// For the groups whose jobs were judged while they were chosen. A job always writes the same
+  /// bytes.
+  std::map<Group, VerifyResult> verdicts;
+};
+
 /// Whether the options ask for schemes to be chosen: within a budget, within an error, or exact.
 bool is_search(const Options& options, const PlanRequest& request);
 
-/// A job for each model. `other_bytes` of the budget go to side files.
-Jobs search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes,
-                    const Options& options, const Monitor& monitor);
+/// `other_bytes` of the budget go to side files.
+Choice search_schemes(Inputs& inputs, const PlanRequest& request, int64_t other_bytes,
+                      const Options& options, const Monitor& monitor);
+
+/// Judges the jobs on the user's data. Where they fail, it widens the weights that matter most, for
+/// as long as it takes to pass. Says whether it replaced any job.
+bool widen_until_passing(Choice& choice, Inputs& inputs, const PlanRequest& request,
+                         const Options& options, const Monitor& monitor);
 
 /// TOML that gives the same plans again.
 std::string recipe_of(const Jobs& jobs, const Inputs& inputs, const PlanRequest& request);

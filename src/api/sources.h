@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -16,6 +17,8 @@ struct Source {
   std::string stem;
   /// Set for a part of a model that --shape and --inputs are not about.
   std::shared_ptr<const Options> own_options;
+  /// Gives the text of its vocab.json, if it is a recognizer that was built from a checkpoint.
+  std::function<std::string()> vocabulary;
 
   const Options& options_or(const Options& given) const {
     return own_options ? *own_options : given;

@@ -8,8 +8,10 @@
 #include "api/conversion.h"
 #include "api/option_checks.h"
 #include "api/outputs.h"
-#include "verify/compare.h"
+#include "verify/compare_weights.h"
 #include "verify/exhaustive.h"
+#include "verify/judge.h"
+#include "verify/verdict.h"
 
 namespace snugfit {
 namespace {
@@ -50,16 +52,19 @@ VerifyResult check_pairs(const ByStem<Reference>& references, const ByStem<Model
     const VerifyResult& unit = all.units.emplace_back(check(references.at(stem), model));
     all.cases += unit.cases;
     all.wrong_cases += unit.wrong_cases;
-    all.error = std::max(all.error, unit.error);
+    all.error = larger_error(all.error, unit.error);
     all.runtime = unit.runtime;
     all.passed_units += unit.passed ? 1 : 0;
     if (unit.smallest_logit)
       all.smallest_logit =
           std::min(*unit.smallest_logit, all.smallest_logit.value_or(*unit.smallest_logit));
-    if (!unit.passed) all.failures.push_back(fmt::format("{}: {}", stem, unit.failures.front()));
+    if (unit.verdict == Verdict::Failed)
+      all.failures.push_back(fmt::format("{}: {}", stem, unit.failures.front()));
+    for (const std::string& doubt : unit.doubts)
+      all.doubts.push_back(fmt::format("{}: {}", stem, doubt));
   }
   all.whole_domain = std::ranges::all_of(all.units, &VerifyResult::whole_domain);
-  all.passed = all.failures.empty();
+  conclude(all, all.passed_units == std::ssize(all.units));
   return all;
 }
 
@@ -68,21 +73,35 @@ ModelPtr ready_to_run(const ModelPtr& model, const Options& options) {
                     [&] { return with_input_shapes(as_runnable(model, options), options); });
 }
 
-VerifyResult verify_pair(const ModelPtr& stored_reference, const ModelPtr& stored_candidate,
-                         const Options& options, const Monitor& monitor) {
-  const ModelPtr reference = ready_to_run(stored_reference, options);
-  const ModelPtr candidate = as_runnable(stored_candidate, options);
-  const double max_error =
-      options.max_error.value_or(default_max_error(*stored_reference, *stored_candidate));
-  const bool can_run = reference->has_graph() || candidate->has_graph() || !options.inputs.empty();
-  VerifyResult result =
-      options.exhaustive
-          ? compare_exhaustively(*reference, *ready_to_run(stored_candidate, options), monitor)
-      : can_run ? compare_outputs(*reference, *candidate, max_error, nullptr, options, monitor)
-                : compare_weights(*reference, *candidate, max_error);
-  result.bytes = stored_candidate->size_bytes();
-  for (const ModelPtr& model : {reference, candidate})
-    result.warnings.insert(result.warnings.end(), model->warnings.begin(), model->warnings.end());
+/// Each side is one model, or the two of a chain in the order that they run.
+VerifyResult verify_models(const std::vector<Source>& sources,
+                           const std::vector<ModelPtr>& stored_candidate,
+                           const std::optional<Chain>& chain, const Options& options,
+                           const Monitor& monitor) {
+  Reference reference{.vocabulary = sources.front().vocabulary};
+  if (chain) reference.output_for_input = chain->output_for_input;
+  std::vector<ModelPtr> candidate;
+  for (const Source& source : sources) {
+    // --shape and --inputs are about the first model of a chain.
+    reference.models.push_back(reference.models.empty() ? ready_to_run(source.model, options)
+                                                        : as_runnable(source.model, options));
+    candidate.push_back(as_runnable(stored_candidate[candidate.size()], options));
+  }
+  const ModelPtr& first = reference.models.front();
+  VerifyResult result;
+  if (options.exhaustive)
+    result =
+        compare_exhaustively(*first, *ready_to_run(stored_candidate.front(), options), monitor);
+  else if (first->has_graph() || candidate.front()->has_graph() || !options.inputs.empty())
+    result = Judge(reference, std::nullopt, options, monitor)
+                 .compare(candidate, [](const VerifyResult&) { return true; });
+  else
+    result = compare_weights(first, candidate.front(), options.max_error);
+  result.bytes = 0;
+  for (const ModelPtr& model : stored_candidate) result.bytes += model->size_bytes();
+  for (const auto* side : {&reference.models, &candidate})
+    for (const ModelPtr& model : *side)
+      result.warnings.insert(result.warnings.end(), model->warnings.begin(), model->warnings.end());
   return result;
 }
 
@@ -104,14 +123,16 @@ VerifyResult verify_folders(const Sources& references, const Sources& candidates
   }
   const std::optional<Chain> chain =
       others.size() == own.size() ? Chain::find(own, options.inputs) : std::nullopt;
-  if (!chain)
-    return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) {
-      const Source& source = *std::ranges::find(references.models, reference, &Source::model);
-      return verify_pair(reference, model, source.options_or(options), monitor);
-    });
-  VerifyResult result = verify_pair(chain->joined(own), chain->joined(others), options, monitor);
-  result.bytes = others[0]->size_bytes() + others[1]->size_bytes();
-  return result;
+  const auto source_of = [&](const ModelPtr& model) -> const Source& {
+    return *std::ranges::find(references.models, model, &Source::model);
+  };
+  if (chain)
+    return verify_models({source_of(own[chain->first]), source_of(own[chain->second])},
+                         {others[chain->first], others[chain->second]}, chain, options, monitor);
+  return check_pairs(expected, actual, [&](const ModelPtr& reference, const ModelPtr& model) {
+    const Source& source = source_of(reference);
+    return verify_models({source}, {model}, std::nullopt, source.options_or(options), monitor);
+  });
 }
 
 VerifyResult verify_sources(Sources references, Sources candidates, const Options& options,
@@ -122,9 +143,11 @@ VerifyResult verify_sources(Sources references, Sources candidates, const Option
     references = built_like(std::move(references), candidates, options);
     candidates = built_like(std::move(candidates), references, options);
   }
+  require_judged_outputs(references.models, options);
   if (references.models.size() + candidates.models.size() > 2)
     return verify_folders(references, candidates, options, monitor);
-  return verify_pair(references.models[0].model, candidates.models[0].model, options, monitor);
+  return verify_models(references.models, {candidates.models[0].model}, std::nullopt, options,
+                       monitor);
 }
 
 VerifyResult verify_truth(const Sources& sources, const Options& options, const Monitor& monitor) {
@@ -150,6 +173,16 @@ void require_sound_checks(const Options& options) {
   if ((!options.inputs.empty() || options.max_error) &&
       (options.exhaustive || !options.truth.empty()))
     fail("--inputs and --max-error cannot go with --exhaustive or --truth");
+}
+
+void require_judged_outputs(const std::vector<Source>& sources, const Options& options) {
+  if (options.judge.empty()) return;
+  std::vector<std::string> outputs;
+  for (const Source& source : sources) {
+    const ModelPtr model = as_runnable(source.model, options);
+    for (const Port& port : model->outputs) outputs.push_back(port.name);
+  }
+  require_matching_kinds(options.judge, outputs);
 }
 
 VerifyResult check_exactness(const ModelPtr& source, const std::string& stem,

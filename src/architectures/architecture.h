@@ -16,6 +16,7 @@ struct ModelPart {
   Graph graph;
   /// Set for a part that reads another's output: what stands in for --shape.
   std::optional<std::vector<std::string>> own_shapes;
+  std::function<std::string()> vocabulary;  ///< gives the text of a recognizer's vocab.json
 };
 
 struct TextFile {

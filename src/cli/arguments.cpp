@@ -33,7 +33,8 @@ class Parser {
   snugfit sweep parakeet/ -o variants/
   snugfit verify model.onnx small.onnx --inputs samples/
 
-Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
+Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that show nothing,
+3 a fault in snugfit itself.)");
     add_inspect();
     add_compress();
     add_convert();
@@ -193,6 +194,12 @@ Exit status: 0 done, 1 a check failed, 2 bad usage or bad input.)");
 
   void add_max_error(CLI::App& command, const std::string& description) {
     command.add_option("--max-error", options_.max_error, description)->type_name("E");
+    command
+        .add_option("--judge", options_.judge,
+                    "What outputs hold, if not what snugfit takes them for: floats, integers, "
+                    "scores, probabilities or audio")
+        ->type_name("[GLOB=]KIND")
+        ->allow_extra_args(false);
     command.add_option("--report", options_.report, "Write a self-contained page")
         ->type_name("FILE.html");
   }
@@ -282,8 +289,10 @@ Examples:
     CLI::App& verify = command(
         "verify", "Compare a model with a reference, or with a truth table",
         R"(Two checkpoints are compared weight by weight. Folders are paired by their files' stems.
-Without --max-error, the limit follows the candidate's weights: 0.25 below 6 bits, 0.1 below 8,
-0.05 at 8, 0.01 at 16, and 0.001 or less if they are no narrower than the reference's.
+The verdict is passed (exit 0), failed (1), or nothing shown (2) if the inputs leave nothing to
+compare. Each output is judged as its app would read it: by words, by the share of equal integers,
+by KL divergence and top choices, by aligned spectra, or else by relative L2. The limits follow
+the width of the candidate's weights. With --max-error, relative L2 decides instead.
 
 Examples:
   snugfit verify model.onnx small.onnx --inputs samples/ --max-error 0.02

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kCheckFailed = 1;
 constexpr int kBadInput = 2;
+constexpr int kOurFault = 3;
 
 void print(std::FILE* stream, const std::string& text) {
   std::fwrite(text.data(), 1, text.size(), stream);
@@ -33,8 +34,10 @@ void collect_warnings(const Result& result, std::set<std::string>& warnings) {
     for (const auto& variant : result.variants) collect_warnings(variant, warnings);
 }
 
-bool has_failed(const VerifyResult& result) { return !result.passed; }
-bool has_failed(const auto& /*result*/) { return false; }
+int exit_status(const VerifyResult& result) {
+  return result.passed ? 0 : result.verdict == Verdict::Failed ? kCheckFailed : kBadInput;
+}
+int exit_status(const auto& /*result*/) { return 0; }
 
 template <typename Command>
 int report(const Arguments& arguments, const Command& command) {
@@ -45,9 +48,14 @@ int report(const Arguments& arguments, const Command& command) {
     print(stderr, printable("warning: " + warning) + "\n");
   if (arguments.json)
     print(stdout, to_json(result) + "\n");
-  else if (!arguments.quiet || has_failed(result))
+  else if (!arguments.quiet || exit_status(result) != 0)
     print(stdout, to_text(result));
-  return has_failed(result) ? kCheckFailed : 0;
+  if constexpr (requires { result.verdict; })
+    if (result.verdict == Verdict::NothingShown)
+      print(
+          stderr,
+          "error: the inputs show nothing, so there is no verdict; pass real ones with --inputs\n");
+  return exit_status(result);
 }
 
 int dispatch(const Arguments& a) {
@@ -83,7 +91,11 @@ int main(int count, char** words) {
     return cli::fail_with(128 + cli::Terminal::stop_signal(), error, all_words);
   } catch (const snugfit::CheckFailed& error) {
     return cli::fail_with(cli::kCheckFailed, error, all_words);
-  } catch (const std::exception& error) {
+  } catch (const snugfit::Error& error) {
     return cli::fail_with(cli::kBadInput, error, all_words);
+  } catch (const std::exception& error) {
+    const std::logic_error fault(fmt::format(
+        "{} (this is a fault in snugfit, not in your files; please report it)", error.what()));
+    return cli::fail_with(cli::kOurFault, fault, all_words);
   }
 }

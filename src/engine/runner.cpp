@@ -2,13 +2,17 @@
 
 #include "engine/graph_runner.h"
 #include "engine/mnn_runner.h"
+#include "engine/sample_failure.h"
 #include "formats/onnx/libonnx.h"
 
 namespace snugfit {
 
 void Runner::run_all(size_t count, const std::function<Sample(size_t)>& inputs,
                      const std::function<void(size_t, Sample)>& deliver) {
-  for (size_t i = 0; i < count; ++i) deliver(i, run(inputs(i)));
+  for (size_t i = 0; i < count; ++i) {
+    const Sample sample = inputs(i);
+    deliver(i, for_sample(i, [&] { return run(sample); }));
+  }
 }
 
 std::vector<std::unique_ptr<Runner>> runners_for(const Model& model, const RunnerRequest& request) {

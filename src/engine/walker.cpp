@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "engine/sample_failure.h"
 #include "engine/session.h"
 #include "engine/spool.h"
 
@@ -71,7 +72,8 @@ void Walker::run_segment(size_t end, const std::function<bool(const std::string&
   const Session session(segment, Session::Use::Repeatedly);
   Spool spool;
   for (size_t sample = 0; sample < live_.size(); ++sample) {
-    const std::vector<Tensor> results = session.run(live_[sample]);
+    const std::vector<Tensor> results =
+        for_sample(sample, [&] { return session.run(live_[sample]); });
     std::erase_if(live_[sample],
                   [&](const auto& entry) { return !is_needed_from(entry.first, end); });
     for (size_t i = 0; i < results.size(); ++i) {

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/cast.h"
 #include "base/floats.h"
 #include "base/parallel.h"
-#include "base/text.h"
+#include "base/scores.h"
 #include "codec/codec.h"
 #include "engine/graph_runner.h"
+#include "engine/sample_failure.h"
 #include "engine/spool.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
@@ -19,52 +21,56 @@ namespace {
 
 constexpr size_t kMostProbes = 24;
 
-bool holds_logits(const std::string& name, const Tensor& value) {
-  const std::string lower = lowercase(name);
-  return value.rank() > 0 && value.shape().back() > 1 &&
-         (lower.find("logit") != std::string::npos || lower.find("log_prob") != std::string::npos);
-}
-
-/// The divergence as `squared_error`, and the number of rows as `squared_signal`.
-ErrorSums divergence(const Tensor& expected, const Tensor& actual) {
-  const std::vector<float> p = to_floats(expected);
-  const std::vector<float> q = to_floats(actual);
-  const size_t width = expected.shape().back();
-  ErrorSums sums;
-  for (size_t at = 0; at < p.size(); at += width) {
-    const float p_peak = std::ranges::max(std::span(p).subspan(at, width));
-    const float q_peak = std::ranges::max(std::span(q).subspan(at, width));
-    double p_total = 0;
-    double q_total = 0;
-    double gap = 0;
-    for (size_t i = at; i < at + width; ++i) {
-      const double weight = std::exp(p[i] - p_peak);
-      p_total += weight;
-      q_total += std::exp(q[i] - q_peak);
-      if (weight > 0) gap += weight * (double{p[i] - p_peak} - (q[i] - q_peak));
-    }
-    sums += {std::max(0.0, gap / p_total + std::log(q_total / p_total)), 1};
+/// The error as `squared_error`, and what it is a share of as `squared_signal`.
+ErrorSums output_error(const Tensor& expected, const Tensor& actual, const OutputTraits& traits) {
+  const auto count = static_cast<double>(expected.count());
+  if (traits.kind == OutputKind::Integers) {
+    if (actual.shape() != expected.shape()) return {count, count};
+    const Shape p = to_integers(expected);
+    const Shape q = to_integers(actual);
+    return {
+        std::inner_product(p.begin(), p.end(), q.begin(), 0.0, std::plus(), std::not_equal_to()),
+        count};
   }
-  return sums;
+  const Tensor values = is_float(expected.dtype()) ? expected : cast(expected, DType::Float32);
+  if (actual.shape() != expected.shape()) {
+    const double signal = measure_error(values, values).squared_signal;
+    return {signal, signal};
+  }
+  if (traits.kind != OutputKind::Scores && traits.kind != OutputKind::Probabilities)
+    return measure_error(values, cast(actual, values.dtype()));
+  const bool are_probabilities = traits.kind == OutputKind::Probabilities;
+  const Tensor p = with_classes_last(expected, traits);
+  const ScoreSums sums = compare_scores(p, with_classes_last(actual, traits), are_probabilities);
+  // Rows with a NaN were left out. They count if they are new.
+  const bool has_new_nans = p.count() > 0 && sums.rows < p.count() / p.shape().back() &&
+                            sums.rows < compare_scores(p, p, are_probabilities).rows;
+  return {has_new_nans ? HUGE_VAL : sums.divergence,
+          static_cast<double>(sums.rows) + (has_new_nans ? 1 : 0)};
 }
 
 }  // namespace
 
-FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples,
-                   std::vector<Sample> held_out, bool keeps_activations,
-                   const StepProgress& progress)
-    : graph_(std::move(graph)), samples_(std::move(samples)), held_out_(std::move(held_out)) {
+FloatRun::FloatRun(Graph graph, const Model& model, FittedSamples samples, FittedSamples held_out,
+                   bool keeps_activations, const StepProgress& progress)
+    : graph_(std::move(graph)),
+      samples_(std::move(samples.samples)),
+      held_out_(std::move(held_out.samples)) {
   graph_tools().infer_types(graph_);
   fix_random_ops(graph_);
   widen_to_float32(graph_, /*round=*/false);
   remove_dead_code(graph_);
   for (auto* list : {&samples_, &held_out_})
     for (Sample& sample : *list) sample = widened(std::move(sample));
-  fix_roundings();
+  fix_roundings(samples.names, held_out.names);
   stages_ = find_stages(graph_, model);
   if (!keeps_activations) samples_.resize(std::min(samples_.size(), kMostProbes));
-  expected_ = outputs_of(samples_, keeps_activations, progress);
-  expected_held_out_ = outputs_of(held_out_, false, {});
+  naming_samples(samples.names,
+                 [&] { expected_ = outputs_of(samples_, keeps_activations, progress); });
+  naming_samples(held_out.names, [&] { expected_held_out_ = outputs_of(held_out_, false, {}); });
+  const OutputKinds kinds(&graph_);
+  for (const auto& [name, value] : expected_.front())
+    if (is_numeric(value.dtype())) traits_[name] = kinds.of(name, value);
 
   // Enough for several hundred positions or, for a classifier, for that many samples.
   int64_t rows = 0;
@@ -78,7 +84,8 @@ FloatRun::FloatRun(Graph graph, const Model& model, std::vector<Sample> samples,
   }
 }
 
-void FloatRun::fix_roundings() {
+void FloatRun::fix_roundings(const std::vector<std::string>& names,
+                             const std::vector<std::string>& held_out_names) {
   std::unordered_set<std::string> predicted;
   std::vector<std::string> rounded;
   size_t end = 0;
@@ -99,11 +106,14 @@ void FloatRun::fix_roundings() {
   const auto is_rounded = [&](const std::string& name) {
     return std::ranges::count(rounded, name) > 0;
   };
-  for (auto* list : {&samples_, &held_out_})
-    Walker(graph_, *list)
+  const auto record_roundings = [&](std::vector<Sample>& list) {
+    Walker(graph_, list)
         .advance(end, is_rounded, [&](size_t i, const std::string& name, const Tensor& value) {
-          (*list)[i][name] = value;
+          list[i][name] = value;
         });
+  };
+  naming_samples(names, [&] { record_roundings(samples_); });
+  naming_samples(held_out_names, [&] { record_roundings(held_out_); });
   std::erase_if(graph_.main.nodes, [&](const Node& node) {
     if (!is_rounded(node.output())) return false;
     graph_.main.inputs.push_back(node.output());
@@ -183,18 +193,11 @@ std::vector<InputMoments> FloatRun::moments(size_t stage, const Walker* walker) 
 double FloatRun::error(Walker& walker, bool on_held_out) const {
   walker.advance(graph_.main.nodes.size());
   double total = 0;
-  for (const std::string& name : graph_.main.outputs) {
+  for (const auto& [name, traits] : traits_) {
     ErrorSums sums;
     for (size_t i = 0; i < walker.sample_count(); ++i) {
       const Tensor& expected = (on_held_out ? expected_held_out_ : expected_)[i].at(name);
-      const Tensor& actual = walker.value(i, name);
-      if (!is_float(expected.dtype())) continue;
-      if (actual.shape() != expected.shape())
-        sums += {measure_error(expected, expected).squared_signal,
-                 measure_error(expected, expected).squared_signal};
-      else
-        sums += holds_logits(name, expected) ? divergence(expected, actual)
-                                             : measure_error(expected, actual);
+      sums += output_error(expected, walker.value(i, name), traits);
     }
     // What is not finite in the float model too, such as a cache's filler, says nothing.
     if (sums.squared_signal > 0 && std::isfinite(sums.squared_signal))

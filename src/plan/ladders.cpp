@@ -68,7 +68,7 @@ void keep_useful_rungs(const Tensor& values, std::vector<Rung>& rungs) {
 }  // namespace
 
 Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
-                 Surveys& surveys, bool has_target, size_t model_index,
+                 Surveys& surveys, bool has_target, Widths widths, size_t model_index,
                  std::vector<Ladder>& ladders) {
   std::vector<std::string_view> names(kSchemes.begin(), kSchemes.end());
   if (request.neural_engine || !can_store(writer, parse_scheme("int3")))
@@ -79,6 +79,7 @@ Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& re
   for (const std::string_view name : names) {
     PlanRequest uniform = request;
     const Scheme scheme = *(uniform.rules.scheme = parse_scheme(name));
+    if (widths == Widths::FromEightBits && scheme.information_bits() < 8) continue;
     if (!can_store(writer, scheme) || (request.neural_engine && scheme.grouping == Grouping::Block))
       continue;
     Plan plan = make_plan(model, writer, uniform, surveys);

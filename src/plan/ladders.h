@@ -25,10 +25,12 @@ struct Ladder {
 /// One rung for each ladder.
 using Levels = std::vector<size_t>;
 
+enum class Widths : uint8_t { All, FromEightBits };
+
 /// Appends a ladder for each weight that no rule fixes. Schemes that would raise the minimum OS
 /// above int8's are left out, unless `has_target`. Returns the plan for everything else.
 Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
-                 Surveys& surveys, bool has_target, size_t model_index,
+                 Surveys& surveys, bool has_target, Widths widths, size_t model_index,
                  std::vector<Ladder>& ladders);
 
 struct Widening {

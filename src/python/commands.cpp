@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, r
                                                 format, name, target, max_size, config, extra,
                                                 biz_code, standard_ops, no_simplify, dry_run,
                                                 in_place, key, mlp, shape, inputs, truth, carry,
-                                                exhaustive, threads)
+                                                judge, exhaustive, threads)
 
 }  // namespace snugfit
 

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "report/html_page.h"
+#include "report/verdict_text.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit {
@@ -13,16 +15,18 @@ namespace {
 using Rows = std::vector<std::vector<Cell>>;
 
 Cell percent(std::optional<double> value) {
-  return value ? Cell{fmt::format("{:.3g}%", 100 * *value), value} : Cell{"-"};
+  return value && !std::isnan(*value) ? Cell{fmt::format("{:.3g}%", 100 * *value), value}
+                                      : Cell{"-"};
 }
 Cell real(std::optional<double> value) {
-  return value ? Cell{fmt::format("{:.4g}", *value), value} : Cell{"-"};
+  return value && !std::isnan(*value) ? Cell{fmt::format("{:.4g}", *value), value} : Cell{"-"};
 }
 Cell count(int64_t value) { return {fmt::to_string(value), static_cast<double>(value)}; }
 Cell size(int64_t bytes) { return {size_text(bytes), static_cast<double>(bytes)}; }
 
 void add_comparison(const VerifyResult& result, HtmlPage& page) {
   for (const std::string& failure : result.failures) page.paragraph(failure, "failed");
+  for (const std::string& doubt : result.doubts) page.paragraph(doubt, "note");
   if (!result.first_layer.empty()) page.paragraph("They first part at " + result.first_layer);
   if (!result.runtime.empty())
     page.paragraph(
@@ -41,18 +45,17 @@ void add_comparison(const VerifyResult& result, HtmlPage& page) {
                        real(output.cosine),
                        {fmt::format("{} of {}", output.changed_decisions, output.decisions),
                         static_cast<double>(output.changed_decisions)},
-                       count(output.new_non_finite)});
+                       count(output.new_non_finite),
+                       {fmt::format("{}: {}", output.kind, measures_text(output.measures))}});
     for (const SampleError& sample : output.worst_samples)
       samples.push_back({{sample.sample}, {name}, percent(sample.error)});
   }
   page.table({result.kind == "weights" ? "Tensor" : "Output", "Relative L2", "Largest difference",
-              "SNR, dB", "Cosine", "Changed decisions", "New NaNs"},
+              "SNR, dB", "Cosine", "Changed decisions", "New NaNs", "Judged as"},
              outputs);
   page.table({"Worst samples", "Output", "Relative L2"}, samples);
   if (const auto& words = result.transcripts) {
-    page.paragraph(fmt::format("Word error rate against the source: {} ({} of {} words).",
-                               percent(words->word_error_rate).text, words->word_errors,
-                               words->words));
+    page.paragraph(words_text(*words) + ".");
     Rows changes;
     for (const WordChange& change : words->changes)
       changes.push_back({{change.sample}, {change.reference}, {change.candidate}});
@@ -131,15 +134,17 @@ void add_details(const WriteResult& result, HtmlPage& page) {
 }
 
 std::optional<double> output_error(const WriteResult& result) {
-  std::optional<double> error =
-      result.comparison ? std::optional(result.comparison->error) : std::nullopt;
-  for (const WriteResult& model : result.models) error = std::max(error, output_error(model));
+  std::optional<double> error;
+  for (const VerifyResult* comparison : comparisons_of(result)) {
+    if (std::isnan(comparison->error)) return std::nullopt;
+    error = std::max(error.value_or(0), comparison->error);
+  }
   return error;
 }
 
 std::string variants_page(const std::string& title, const std::vector<Variant>& variants) {
   HtmlPage page(title);
-  const bool compared = output_error(variants.front()).has_value();
+  const bool compared = verdict_of(variants.front()).has_value();
   const bool transcribed = variants.front().comparison && variants.front().comparison->transcripts;
   page.paragraph(fmt::format("The source takes {}.{}", size_text(variants.front().bytes_before),
                              compared ? "" : " Outputs were not compared with the source's."),
@@ -148,7 +153,8 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
   Rows rows;
   std::vector<std::string> header{"Variant",      "Size",         "Smaller by", "Bits",
                                   "Weight error", "Output error", "Needs"};
-  if (transcribed) header.emplace_back("Word errors");
+  if (compared) header.emplace_back("Verdict");
+  if (transcribed) header.emplace_back("Changed words");
   for (const Variant& variant : variants) {
     if (const auto error = compared ? output_error(variant) : variant.weight_error)
       points.push_back({variant.name, static_cast<double>(variant.bytes_after), *error});
@@ -161,6 +167,7 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
                     percent(variant.weight_error),
                     percent(output_error(variant)),
                     {variant.minimum_os}});
+    if (compared) rows.back().push_back({std::string(verdict_text(*verdict_of(variant)))});
     if (transcribed)
       rows.back().push_back(percent(variant.comparison->transcripts->word_error_rate));
   }
@@ -189,13 +196,15 @@ std::string to_html(const SweepResult& result) {
 
 std::string to_html(const VerifyResult& result) {
   HtmlPage page(fmt::format("{} against {}", result.candidate, result.reference));
-  page.paragraph(fmt::format("{}. The candidate takes {}.", result.passed ? "Passed" : "Failed",
+  page.paragraph(fmt::format("{}. The candidate takes {}.",
+                             result.passed                       ? "Passed"
+                             : result.verdict == Verdict::Failed ? "Failed"
+                                                                 : "Nothing shown",
                              size_text(result.bytes)),
                  result.passed ? "passed" : "failed");
   add_comparison(result, page);
   for (const VerifyResult& unit : result.units) {
-    page.open_fold(fmt::format("{}: {}", unit.candidate, unit.passed ? "passed" : "failed"),
-                   !unit.passed);
+    page.open_fold(fmt::format("{}: {}", unit.candidate, verdict_text(unit.verdict)), !unit.passed);
     add_comparison(unit, page);
     page.close_fold();
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <span>
@@ -7,19 +8,37 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "report/table.h"
-#include "report/word_changes.h"
+#include "report/verdict_text.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit {
 namespace {
 
 std::string error_text(std::optional<double> error) {
-  return error ? fmt::format("{:.3g}%", 100 * *error) : "-";
+  return error && !std::isnan(*error) ? fmt::format("{:.3g}%", 100 * *error) : "-";
 }
 
 std::string ratio_text(const WriteResult& result) {
   return fmt::format("{:.2f}x", static_cast<double>(result.bytes_before) /
                                     static_cast<double>(std::max<int64_t>(1, result.bytes_after)));
+}
+
+/// The OS or opset, and the runtime.
+std::string needs_text(const std::string& minimum_os, const std::string& minimum_runtime) {
+  return minimum_os + (minimum_os.empty() || minimum_runtime.empty() ? "" : ", ") + minimum_runtime;
+}
+
+/// The summary of a model that did not pass ends with that fact, and with what to try.
+std::string advice_text(const WriteResult& result) {
+  const std::optional<Verdict> verdict = verdict_of(result);
+  if (verdict == Verdict::NothingShown)
+    return "It was written, but these inputs do not show whether it works; try real ones.\n";
+  if (verdict != Verdict::Failed) return {};
+  const WriteResult& first = result.models.empty() ? result : result.models.front();
+  return fmt::format(
+      "It was written as asked, but it would fail \"snugfit verify\". Try {}a wider scheme, or no "
+      "scheme and no budget, which widens weights until it passes.\n",
+      first.calibration ? "" : "--calibrate with real inputs, ");
 }
 
 std::string ports_text(std::string_view title, const std::vector<Port>& ports) {
@@ -71,6 +90,13 @@ std::string notes_text(const std::vector<TensorResult>& tensors) {
   return text;
 }
 
+/// Why a variant of a sweep got its verdict.
+std::string findings_text(const VerifyResult& comparison, const std::string& prefix) {
+  const auto& reasons = comparison.failures.empty() ? comparison.doubts : comparison.failures;
+  return (reasons.empty() ? "" : fmt::format("  {}{}\n", prefix, reasons.front())) +
+         (comparison.transcripts ? word_changes_text(*comparison.transcripts, prefix) : "");
+}
+
 std::string model_text(const WriteResult& result, bool is_compared) {
   std::string text = fmt::format("{} -> {}{}\n", result.input, result.output,
                                  result.dry_run ? " (dry run: nothing was written)" : "");
@@ -82,12 +108,13 @@ std::string model_text(const WriteResult& result, bool is_compared) {
   if (result.weight_error)
     table.add({"weight error", fmt::format("{}; worst {} in {}", error_text(result.weight_error),
                                            error_text(result.worst_error), result.worst_tensor)});
-  if (!result.minimum_os.empty()) {
-    const bool raised =
-        !result.minimum_os_before.empty() && result.minimum_os_before != result.minimum_os;
-    table.add(
-        {"needs", result.minimum_os + (raised ? ", raised from " + result.minimum_os_before : "")});
-  }
+  const bool raised =
+      !result.minimum_os_before.empty() && result.minimum_os_before != result.minimum_os;
+  if (const std::string needs = needs_text(
+          result.minimum_os + (raised ? ", raised from " + result.minimum_os_before : ""),
+          result.minimum_runtime);
+      !needs.empty())
+    table.add({"needs", needs});
   if (result.calibration) table.add({"calibration", to_text(*result.calibration)});
   if (!result.recipe.empty()) table.add({"recipe", result.recipe});
   if (!result.dry_run && !is_compared) table.add({"outputs", "not compared with the source's"});
@@ -107,7 +134,8 @@ std::string to_text(const CalibrationResult& result) {
 std::string to_text(const ModelInfo& info) {
   std::string text = fmt::format("{}: {}, {} ({} bytes), {} values", info.path, info.format,
                                  size_text(info.bytes), info.bytes, info.parameters);
-  if (!info.minimum_os.empty()) text += ", needs " + info.minimum_os;
+  if (const std::string needs = needs_text(info.minimum_os, info.minimum_runtime); !needs.empty())
+    text += ", needs " + needs;
   text += "\n" + ports_text("inputs", info.inputs) + ports_text("outputs", info.outputs) +
           ports_text("states", info.states);
   Table table("lllrr", {"name", "shape", "encoding", "size", "bits"});
@@ -120,7 +148,8 @@ std::string to_text(const ModelInfo& info) {
 }
 
 std::string to_text(const WriteResult& result) {
-  if (result.models.empty()) return printable(model_text(result, result.comparison.has_value()));
+  if (result.models.empty())
+    return printable(model_text(result, result.comparison.has_value()) + advice_text(result));
   std::string text;
   for (const WriteResult& model : result.models)
     text += model_text(model, model.comparison || result.comparison) + "\n";
@@ -130,16 +159,15 @@ std::string to_text(const WriteResult& result) {
   if (!result.side_files.empty())
     text += fmt::format(", with {}", fmt::join(result.side_files, ", "));
   if (!result.recipe.empty()) text += "; the recipe is " + result.recipe;
-  return printable(text + "\n" + (result.comparison ? to_text(*result.comparison) : ""));
+  return printable(text + "\n" + (result.comparison ? to_text(*result.comparison) : "") +
+                   advice_text(result));
 }
 
 std::string to_text(const SweepResult& result) {
-  const bool compared =
-      result.variants.front().comparison ||
-      std::ranges::any_of(result.variants.front().models,
-                          [](const WriteResult& m) { return m.comparison.has_value(); });
-  Table table("llrrrrrlrr", {"variant", "component", "size", "ratio", "bits", "weight error",
-                             "worst tensor", "needs", compared ? "output error" : ""});
+  const bool compared = verdict_of(result.variants.front()).has_value();
+  Table table("llrrrrrlrll",
+              {"variant", "component", "size", "ratio", "bits", "weight error", "worst tensor",
+               "needs", compared ? "output error" : "", compared ? "verdict" : ""});
   std::vector<TensorResult> noted;
   std::set<std::pair<std::string, std::string>> seen;
   std::string changes;
@@ -152,15 +180,15 @@ std::string to_text(const SweepResult& result) {
     for (size_t i = 0; i < variant.models.size(); ++i) {
       const WriteResult& model = variant.models[i];
       const auto& comparison = i == 0 && variant.comparison ? variant.comparison : model.comparison;
-      if (comparison && comparison->transcripts)
-        changes += word_changes_text(*comparison->transcripts, variant.name + ", ");
+      if (comparison) changes += findings_text(*comparison, variant.name + ", ");
+      const std::optional<Transcripts> words = comparison ? comparison->transcripts : std::nullopt;
       table.add({i == 0 ? variant.name : "", result.components[i], size_text(model.bytes_after),
                  ratio_text(model), fmt::format("{:.2f}", model.bits_per_weight),
-                 error_text(model.weight_error), error_text(model.worst_error), model.minimum_os,
+                 error_text(model.weight_error), error_text(model.worst_error),
+                 needs_text(model.minimum_os, model.minimum_runtime),
                  comparison ? error_text(comparison->error) : "",
-                 comparison && comparison->transcripts
-                     ? error_text(comparison->transcripts->word_error_rate) + " of words"
-                     : ""});
+                 comparison ? std::string(verdict_text(comparison->verdict)) : "",
+                 words ? words_text(*words) : ""});
       for (const TensorResult& tensor : model.tensors)
         if (!tensor.note.empty() && seen.emplace(tensor.name, tensor.note).second)
           noted.push_back(tensor);

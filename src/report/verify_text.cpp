@@ -1,17 +1,41 @@
 #include <algorithm>
+#include <cmath>
 #include <span>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "report/table.h"
-#include "report/word_changes.h"
+#include "report/verdict_text.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit {
 namespace {
 
 std::string number(std::optional<double> value) {
-  return value ? fmt::format("{:.3g}", *value) : "-";
+  return value && !std::isnan(*value) ? fmt::format("{:.3g}", *value) : "-";
+}
+
+/// Each of the first sentences on a line of its own, after `lead`.
+std::string lines(std::string_view lead, const std::vector<std::string>& sentences) {
+  constexpr size_t kShown = 15;
+  std::string text;
+  for (const std::string& sentence : std::span(sentences).first(std::min(kShown, sentences.size())))
+    text += fmt::format("{}{}\n", lead, sentence);
+  return sentences.size() > kShown
+             ? fmt::format("{}{}and {} more\n", text, lead, sentences.size() - kShown)
+             : text;
+}
+
+/// How much data a verdict rests on.
+std::string basis_text(const VerifyResult& result) {
+  if (result.kind == "weights")
+    return fmt::format("{} within {:.3g}; no outputs were compared",
+                       count_text(result.cases, "tensor"), *result.max_error);
+  if (result.kind == "folder") return count_text(std::ssize(result.units), "model");
+  if (result.kind != "outputs") return count_text(result.cases, "case");
+  return result.synthetic ? fmt::format("on {}, which can show a broken conversion but not quality",
+                                        count_text(result.cases, "synthetic sample"))
+                          : "on " + count_text(result.cases, "sample");
 }
 
 std::string comparisons_text(const VerifyResult& result) {
@@ -20,26 +44,32 @@ std::string comparisons_text(const VerifyResult& result) {
   std::vector<Comparison> rows = result.outputs;
   if (rows.size() > kShown)
     std::ranges::stable_sort(rows, std::greater(), [](const Comparison& c) {
-      return std::pair(c.new_non_finite > 0, c.error);
+      return std::tuple(c.verdict == Verdict::Failed, c.new_non_finite > 0,
+                        std::fmax(c.error, 0.0));
     });
   std::vector<std::string> header{
       weights ? "tensor" : "output", "relative L2", "largest", "SNR dB", "cosine", "new NaNs"};
   if (!weights) header.insert(header.end(), {"changed decisions", "worst sample"});
   Table table("lrrrrrrl", header);
+  std::string judged;
   std::string changes;
   for (const Comparison& row : std::span(rows).first(std::min(kShown, rows.size()))) {
-    std::vector<std::string> cells{
-        row.runtime.empty() ? row.name : fmt::format("{} ({})", row.name, row.runtime),
-        number(row.error),
-        number(row.max_difference),
-        number(row.snr_db),
-        fmt::format("{:.6f}", row.cosine),
-        fmt::to_string(row.new_non_finite)};
-    if (!weights)
+    const std::string name =
+        row.runtime.empty() ? row.name : fmt::format("{} ({})", row.name, row.runtime);
+    const bool is_measured = !std::isnan(row.error);
+    std::vector<std::string> cells{name,
+                                   number(row.error),
+                                   number(row.max_difference),
+                                   number(row.snr_db),
+                                   is_measured ? fmt::format("{:.6f}", row.cosine) : "-",
+                                   fmt::to_string(row.new_non_finite)};
+    if (!weights && is_measured)
       cells.insert(cells.end(), {fmt::format("{} of {}", row.changed_decisions, row.decisions),
                                  fmt::format("{}: {}", row.worst_sample, number(row.worst_error))});
     table.add(cells);
-    if (!weights && !row.changed_samples.empty() && !result.synthetic)
+    if (!weights && !row.measures.empty())
+      judged += fmt::format("  {}, as {}: {}\n", name, row.kind, measures_text(row.measures));
+    if (!weights && row.kind != "audio" && !row.changed_samples.empty() && !result.synthetic)
       changes += fmt::format("  decisions of {} changed for {}\n", row.name,
                              fmt::join(row.changed_samples, ", "));
   }
@@ -51,8 +81,8 @@ std::string comparisons_text(const VerifyResult& result) {
       weights ? count_text(result.cases, "tensor")
               : fmt::format("{} from {}, run by {}", count_text(result.cases, "sample"),
                             result.inputs, result.runtime);
-  return fmt::format("{} against {}: {}\n{}{}{}", result.candidate, result.reference, basis,
-                     table.text(), more, changes);
+  return fmt::format("{} against {}: {}\n{}{}{}{}", result.candidate, result.reference, basis,
+                     table.text(), more, judged, changes);
 }
 
 std::string cases_text(const VerifyResult& result) {
@@ -76,9 +106,9 @@ std::string details(const VerifyResult& result) {
   std::string failed;
   for (const VerifyResult& unit : result.units) {
     table.add({std::filesystem::path(unit.candidate).stem(),
-               !unit.passed ? "FAILED"
-               : bits       ? "exact"
-                            : "passed",
+               unit.verdict == Verdict::Failed ? "FAILED"
+               : bits                          ? "exact"
+                                               : std::string(verdict_text(unit.verdict)),
                fmt::to_string(unit.cases), fmt::to_string(unit.wrong_cases),
                number(bits ? unit.smallest_logit : unit.error), fmt::to_string(unit.bytes)});
     if (!unit.passed) failed += "\n" + details(unit);
@@ -90,33 +120,17 @@ std::string details(const VerifyResult& result) {
 
 }  // namespace
 
-std::string word_changes_text(const Transcripts& transcripts, const std::string& prefix) {
-  constexpr size_t kShown = 10;
-  const size_t count = transcripts.changes.size();
-  std::string text;
-  for (const WordChange& change : std::span(transcripts.changes).first(std::min(kShown, count)))
-    text += fmt::format("  {}{}: \"{}\" -> \"{}\"\n", prefix, change.sample, change.reference,
-                        change.candidate);
-  return count > kShown
-             ? fmt::format("{}  {}and more, which --json and --report list\n", text, prefix)
-             : text;
-}
-
 std::string to_text(const VerifyResult& result) {
-  constexpr size_t kShown = 15;
   std::string text = details(result);
   if (const auto& words = result.transcripts)
-    text += fmt::format("word error rate against the reference: {:.3g}% ({} of {} words)\n{}",
-                        100 * words->word_error_rate, words->word_errors, words->words,
-                        word_changes_text(*words, ""));
-  for (const std::string& failure :
-       std::span(result.failures).first(std::min(kShown, result.failures.size())))
-    text += fmt::format("FAILED: {}\n", failure);
+    text += fmt::format("  {}{}{}\n{}", words_text(*words), words->measures.empty() ? "" : ": ",
+                        measures_text(words->measures), word_changes_text(*words, ""));
+  if (result.verdict == Verdict::NothingShown)
+    return printable(text + lines("NOTHING SHOWN: ", result.doubts));
+  text += lines("Note: ", result.doubts) + lines("FAILED: ", result.failures);
   if (!result.first_layer.empty())
     text += fmt::format("They first part at {}\n", result.first_layer);
-  if (result.passed)
-    text +=
-        result.max_error ? fmt::format("PASSED: within {:.3g}\n", *result.max_error) : "PASSED\n";
+  if (result.passed) text += fmt::format("PASSED: {}\n", basis_text(result));
   return printable(text);
 }
 

@@ -4,6 +4,7 @@
 #include <soxr.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <numeric>
 
@@ -50,6 +51,32 @@ void normalize(std::span<float> values) {
     value = static_cast<float>((value - mean) / std::sqrt(variance + 1e-7));
 }
 
+/// The words of a name in any style: "audioLength" and "audio_length" both have "length".
+std::vector<std::string> words_of(std::string_view name) {
+  std::vector<std::string> words{""};
+  for (size_t i = 0; i < name.size(); ++i) {
+    const auto c = static_cast<unsigned char>(name[i]);
+    const bool starts_word =
+        i > 0 && std::isupper(c) != 0 && std::islower(static_cast<unsigned char>(name[i - 1])) != 0;
+    if (starts_word || std::isalpha(c) == 0) words.emplace_back();
+    if (std::isalpha(c) != 0) words.back() += static_cast<char>(std::tolower(c));
+  }
+  return words;
+}
+
+bool is_named(const TypedName& input, std::initializer_list<std::string_view> words) {
+  const std::vector<std::string> own = words_of(input.name);
+  return std::ranges::find_first_of(own, words) != own.end();
+}
+
+/// Masks, states and settings such as a speed are floats too.
+bool can_take_sound(const TypedName& input) {
+  const Shape sizes = input.type.sizes().value_or(Shape{});
+  return is_float(input.type.dtype.value_or(DType::Bool)) && !input.default_value &&
+         std::ranges::any_of(sizes, [](int64_t size) { return size != 1; }) &&
+         !is_named(input, {"mask", "state", "cache", "length", "lens"});
+}
+
 /// The model's one float input, seen as sound: a waveform, or frames of features.
 struct SoundInput {
   const TypedName* input = nullptr;
@@ -61,9 +88,7 @@ struct SoundInput {
 SoundInput sound_input(const std::vector<TypedName>& inputs, const AudioSettings& settings) {
   SoundInput sound;
   for (const TypedName& input : inputs)
-    if (sound.input == nullptr && is_float(input.type.dtype.value_or(DType::Bool)) &&
-        input.type.dims && !input.type.dims->empty())
-      sound.input = &input;
+    if (sound.input == nullptr && can_take_sound(input)) sound.input = &input;
   if (sound.input == nullptr) fail("is audio, but the model has no float input to take it");
   sound.shape = sound.input->type.sizes().value_or(Shape{});
   sound.time_axis = sound.shape.size() - 1;
@@ -83,18 +108,32 @@ SoundInput sound_input(const std::vector<TypedName>& inputs, const AudioSettings
   return sound;
 }
 
-/// Lengths and masks follow from how much of the window is sound.
-Tensor companion(const TypedName& input, int64_t used, int64_t size) {
+/// A mask, a length or a sample rate follows from the sound. No other input does, and a guess would
+/// give wrong results in silence.
+std::optional<Tensor> companion(const TypedName& input, int64_t used, int64_t size,
+                                int sample_rate) {
   const DType dtype = input.type.dtype.value_or(DType::Int64);
-  if (lowercase(input.name).find("mask") != std::string::npos) {
-    Shape mask(size);
-    std::fill_n(mask.begin(), used, 1);
+  const Shape sizes = input.type.sizes().value_or(Shape{1});
+  if (is_named(input, {"max", "min", "cache", "past", "state", "chunk", "scale", "penalty",
+                       "decoder", "target", "text", "token", "prompt"}))
+    return std::nullopt;
+  if (is_named(input, {"mask"})) {
+    // A padding mask is true where the others are false.
+    const bool marks_padding = is_named(input, {"pad", "padding"});
+    Shape mask(size, marks_padding ? 1 : 0);
+    std::fill_n(mask.begin(), used, marks_padding ? 0 : 1);
     return cast(Tensor::of(DType::Int64, {1, size}, std::move(mask)), dtype);
   }
-  const Shape sizes = input.type.sizes().value_or(Shape{1});
-  if (sizes.size() > 1 || (!sizes.empty() && sizes[0] > 1))
-    fail("is audio, which cannot give the input \"{}\"; pass .npz files", input.name);
-  return cast(Tensor::of(DType::Int64, Shape(sizes.size(), 1), Shape{used}), dtype);
+  if (std::ranges::any_of(sizes, [](int64_t axis) { return axis > 1; })) return std::nullopt;
+  const auto number = [&](int64_t value) {
+    return cast(Tensor::of(DType::Int64, Shape(sizes.size(), 1), Shape{value}), dtype);
+  };
+  if (is_named(input, {"sr", "samplerate"}) ||
+      (is_named(input, {"sample", "sampling"}) && is_named(input, {"rate"})))
+    return number(sample_rate);
+  if (is_named(input, {"len", "lens", "length", "lengths", "ilens", "seqlen", "samples", "frames"}))
+    return number(used);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -149,12 +188,14 @@ void add_audio_samples(const fs::path& path, const std::vector<TypedName>& input
       array = float_tensor(DType::Float32, shape, std::move(values));
     }
     Sample& sample = samples.samples.emplace_back();
+    sample.emplace(sound.input->name, samples.spool.keep(array));
     for (const TypedName& input : inputs)
-      sample.emplace(input.name, &input == sound.input
-                                     ? samples.spool.keep(array)
-                                     : companion(input, used, array.shape()[sound.time_axis]));
+      if (const auto value =
+              companion(input, used, array.shape()[sound.time_axis], settings.sample_rate))
+        sample.emplace(input.name, *value);
     samples.names.push_back(pieces == 1 ? path.filename().string()
                                         : fmt::format("{}[{}]", path.filename().string(), piece));
+    samples.recordings[samples.names.back()] = {path, pieces};
   }
 }
 

@@ -16,7 +16,7 @@ struct AudioSettings {
 };
 
 /// Adds a sample for each window of a recording, as mono at the model's rate. A window is padded
-/// to a fixed input's size, and a length input is filled in.
+/// to a fixed input's size, and inputs for its length, mask and sample rate are filled in.
 void add_audio_samples(const fs::path& path, const std::vector<TypedName>& inputs,
                        const AudioSettings& settings, Samples& samples);
 

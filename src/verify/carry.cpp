@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "engine/sample_failure.h"
 
 namespace snugfit {
 
@@ -43,20 +44,35 @@ void Carry::remember(const Sample& outputs) {
   for (const auto& [output, input] : input_of_) states_[output] = outputs.at(output);
 }
 
+Sample sample_for(const std::vector<TypedName>& inputs, const Carry& carry, const Samples& samples,
+                  size_t index) {
+  return in_context(samples.names[index], [&] {
+    const Sample sample = carry.feed(samples.samples[index]);
+    for (const TypedName& input : inputs)
+      if (samples.recordings.contains(samples.names[index]) && !input.default_value &&
+          array_for(sample, input, inputs) == nullptr)
+        fail(
+            "is audio, which cannot give the input \"{}\"; pass .npz files or, if it is a state, "
+            "--carry",
+            input.name);
+    return fit_sample(sample, inputs);
+  });
+}
+
 void run_samples(Runner& runner, const Samples& samples,
                  const std::vector<std::string>& carry_rules,
                  const std::function<void(size_t, Sample)>& deliver) {
   Carry carry(carry_rules, runner);
-  const auto inputs = [&](size_t i) {
-    return in_context(samples.names[i],
-                      [&] { return fit_sample(carry.feed(samples.samples[i]), runner.inputs); });
-  };
-  if (carry.empty()) return runner.run_all(samples.samples.size(), inputs, deliver);
-  for (size_t i = 0; i < samples.samples.size(); ++i) {
-    Sample outputs = runner.run(inputs(i));
-    carry.remember(outputs);
-    deliver(i, std::move(outputs));
-  }
+  const auto inputs = [&](size_t i) { return sample_for(runner.inputs, carry, samples, i); };
+  naming_samples(samples.names, [&] {
+    if (carry.empty()) return runner.run_all(samples.samples.size(), inputs, deliver);
+    for (size_t i = 0; i < samples.samples.size(); ++i) {
+      const Sample fed = inputs(i);
+      Sample outputs = for_sample(i, [&] { return runner.run(fed); });
+      carry.remember(outputs);
+      deliver(i, std::move(outputs));
+    }
+  });
 }
 
 }  // namespace snugfit

@@ -20,6 +20,10 @@ class Carry {
   Sample states_;
 };
 
+/// One of the samples, with the carried states, fitted to the inputs. An error names the sample.
+Sample sample_for(const std::vector<TypedName>& inputs, const Carry& carry, const Samples& samples,
+                  size_t index);
+
 /// Runs every sample, with states carried if there are rules for that.
 void run_samples(Runner& runner, const Samples& samples, const std::vector<std::string>& carry,
                  const std::function<void(size_t, Sample)>& deliver);

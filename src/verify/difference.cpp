@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/floats.h"
+#include "base/scores.h"
 #include "codec/grid_kernels.h"
 
 namespace snugfit {
@@ -29,9 +31,7 @@ float largest_difference(std::span<const float> a, std::span<const float> b,
 
 void Difference::add(const Tensor& reference, const Tensor& candidate, const std::string& sample) {
   if (!is_broken(result_)) result_.first_broken_sample = sample;  // `result` clears it if none is
-  // Some runtimes give a scalar as a vector of one.
-  if (reference.shape() != candidate.shape() &&
-      (reference.count() != 1 || candidate.count() != 1)) {
+  if (!have_same_shape(reference, candidate)) {
     if (result_.shape_mismatch.empty())
       result_.shape_mismatch =
           fmt::format("{} in place of {}{}{}", shape_text(candidate.shape()),
@@ -40,16 +40,15 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
   }
   Sums own;
   const auto add_pair = [&](double expected, double actual) {
+    // A mask of the lowest float becomes minus infinity in fp16, or the lowest fp16.
+    if (reading_.skips_masks && expected <= kMaskedScore && actual <= kMaskedScore) return;
     if (!std::isfinite(expected) || !std::isfinite(actual)) {
-      // A NaN, or an infinite mask, that both have is no difference.
-      result_.new_non_finite += std::isfinite(actual) || expected == actual ||
-                                        (std::isnan(expected) && std::isnan(actual))
-                                    ? 0
-                                    : 1;
+      if (expected == actual || (std::isnan(expected) && std::isnan(actual))) return;
+      ++(std::isfinite(actual) ? result_.lost_non_finite : result_.new_non_finite);
       return;
     }
     own = {own.error + (actual - expected) * (actual - expected),
-           own.reference + expected * expected, own.candidate + actual * actual};
+           own.reference + expected * expected, own.candidate + actual * actual, own.count + 1};
     result_.max_difference = std::max(result_.max_difference, std::abs(actual - expected));
   };
   if (is_float(reference.dtype()) || is_float(candidate.dtype())) {
@@ -65,13 +64,14 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
       const std::span<const float> expected = first.read(at, size, scratch[0]);
       const std::span<const float> actual = second.read(at, size, scratch[1]);
       const float largest = largest_difference(expected, actual, scratch[2]);
-      if (!std::isfinite(largest)) {
+      if (!std::isfinite(largest) ||
+          (reading_.skips_masks && range_of(expected).low <= kMaskedScore)) {
         for (int64_t i = 0; i < size; ++i) add_pair(expected[i], actual[i]);
         continue;
       }
       const ErrorSums sums = sum_errors(expected, actual);
       own = {own.error + sums.squared_error, own.reference + sums.squared_signal,
-             own.candidate + sum_errors(actual, expected).squared_signal};
+             own.candidate + sum_errors(actual, expected).squared_signal, own.count + size};
       result_.max_difference = std::max<double>(result_.max_difference, largest);
     }
     if (!sample.empty())
@@ -88,8 +88,8 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
     note_decisions(std::ssize(expected), changed, sample);
   }
   sums_ = {sums_.error + own.error, sums_.reference + own.reference,
-           sums_.candidate + own.candidate};
-  if (sample.empty()) return;
+           sums_.candidate + own.candidate, sums_.count + own.count};
+  if (sample.empty() || own.count == 0) return;
   constexpr size_t kListed = 5;
   std::vector<SampleError>& worst = result_.worst_samples;
   worst.push_back({sample, relative(own.error, own.reference)});
@@ -102,6 +102,11 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
 // A decision is the largest entry along the last axis or, where that has one entry, its sign.
 void Difference::count_decisions(std::span<const float> reference, std::span<const float> candidate,
                                  const Tensor& shape_of, const std::string& sample) {
+  if (reading_.holds_integers)
+    return note_decisions(std::ssize(reference),
+                          std::inner_product(reference.begin(), reference.end(), candidate.begin(),
+                                             int64_t{0}, std::plus(), std::not_equal_to()),
+                          sample);
   const int64_t width = shape_of.rank() > 0 ? shape_of.shape().back() : 1;
   const auto decision = [&](std::span<const float> row) -> int64_t {
     return width == 1 ? row[0] > 0 : std::ranges::max_element(row) - row.begin();
@@ -124,6 +129,12 @@ void Difference::note_decisions(int64_t count, int64_t changed, const std::strin
 Comparison Difference::result() const {
   Comparison result = result_;
   if (!is_broken(result)) result.first_broken_sample.clear();
+  if (sums_.count == 0 || !result.shape_mismatch.empty()) {
+    result.error = result.max_difference = result.cosine = result.worst_error = NAN;
+    result.worst_sample.clear();
+    result.worst_samples.clear();
+    return result;
+  }
   result.error = relative(sums_.error, sums_.reference);
   if (result.error > 0) result.snr_db = -20 * std::log10(result.error);
   const double norms = std::sqrt(sums_.reference * sums_.candidate);

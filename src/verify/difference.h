@@ -10,7 +10,14 @@ namespace snugfit {
 /// Gathers how one output, or one weight, differs between two models, sample by sample.
 class Difference {
  public:
+  struct Reading {
+    bool skips_masks = false;     ///< places that both sides mask count for nothing
+    bool holds_integers = false;  ///< each value is a decision, even if it is stored as a float
+  };
+
   explicit Difference(std::string name) : result_{.name = std::move(name)} {}
+  Difference(std::string name, Reading reading)
+      : result_{.name = std::move(name)}, reading_(reading) {}
 
   void add(const Tensor& reference, const Tensor& candidate, const std::string& sample);
   Comparison result() const;
@@ -20,6 +27,7 @@ class Difference {
     double error = 0;
     double reference = 0;
     double candidate = 0;
+    int64_t count = 0;
   };
   void count_decisions(std::span<const float> reference, std::span<const float> candidate,
                        const Tensor& shape_of, const std::string& sample);
@@ -27,12 +35,20 @@ class Difference {
   void note_decisions(int64_t count, int64_t changed, const std::string& sample);
 
   Comparison result_;
+  Reading reading_;
   Sums sums_;
 };
 
+/// Whether two tensors can be compared value by value. Some runtimes give a scalar as a vector of
+/// one.
+inline bool have_same_shape(const Tensor& a, const Tensor& b) {
+  return a.shape() == b.shape() || (a.count() == 1 && b.count() == 1);
+}
+
 /// Whether the candidate has values or shapes that no tolerance excuses.
 inline bool is_broken(const Comparison& comparison) {
-  return comparison.new_non_finite > 0 || !comparison.shape_mismatch.empty();
+  return comparison.new_non_finite > 0 || comparison.lost_non_finite > 0 ||
+         !comparison.shape_mismatch.empty();
 }
 
 }  // namespace snugfit

@@ -83,7 +83,7 @@ std::string first_divergence(const Graph& reference, const Sample& reference_inp
     const Comparison result = difference.result();
     // A mask's large negative number may differ between precisions without mattering.
     if (result.new_non_finite == 0 &&
-        (!is_paired || result.error <= threshold || result.max_difference > 1e8))
+        (!is_paired || !(result.error > threshold) || result.max_difference > 1e8))
       return;
     const Node& node = maker_of(name, index);
     const Node* original = GraphIndex(reference).producer(name);

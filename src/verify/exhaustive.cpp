@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "engine/graph_runner.h"
 #include "formats/numpy/numpy.h"
+#include "verify/verdict.h"
 
 namespace snugfit {
 namespace {
@@ -154,7 +155,7 @@ void check_cases(
   if (result.wrong_cases > 0)
     result.failures.push_back(
         fmt::format("{} of {} cases are wrong", result.wrong_cases, result.cases));
-  result.passed = result.failures.empty();
+  conclude(result);
 }
 
 Tensor table_array(const std::vector<NamedTensor>& arrays, const std::string& name) {
@@ -224,7 +225,7 @@ VerifyResult check_table(const Model& model, const fs::path& table, bool require
         may_cover && std::ranges::all_of(seen, [](const auto& flag) { return flag.load(); });
     if (require_domain && !result.whole_domain)
       result.failures.push_back(fmt::format("the table does not list all 2^{} inputs", bits));
-    result.passed = result.failures.empty();
+    conclude(result);
     return result;
   });
 }

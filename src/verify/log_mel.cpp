@@ -6,9 +6,7 @@
 
 #include "base/cast.h"
 #include "base/json.h"
-#include "base/linear_algebra.h"
 #include "graph/dft_kernel.h"
-#include "graph/mel_filter_bank.h"
 
 namespace snugfit {
 
@@ -23,41 +21,16 @@ LogMel::LogMel(const std::string& config_text) {
           ".npz files",
           type);
     mels_ = config.at("feature_size").get<int64_t>();
-    fft_size_ = config.value("n_fft", is_whisper_ ? 400 : 512);
+    const int64_t fft_size = config.value("n_fft", is_whisper_ ? 400 : 512);
     hop_ = config.value("hop_length", 160);
     preemphasis_ = is_whisper_ ? 0 : config.value("preemphasis", 0.97F);
-    const int64_t size = is_whisper_ ? fft_size_ : config.value("win_length", 400);
-    if (mels_ < 1 || mels_ > 4096 || fft_size_ > 8192 || hop_ < 1 || hop_ > fft_size_ || size < 2 ||
-        size > fft_size_)
+    const int64_t size = is_whisper_ ? fft_size : config.value("win_length", 400);
+    if (mels_ < 1 || mels_ > 4096 || fft_size > 8192 || hop_ < 1 || hop_ > fft_size || size < 2 ||
+        size > fft_size)
       fail("preprocessor_config.json has sizes that no front end has");
-    const std::vector<float> window = hann_window(fft_size_, size, is_whisper_ ? size : size - 1);
-    dft_ = to_floats(dft_kernel(window, fft_size_ / 2 + 1));
-    bank_ = to_floats(mel_filter_bank(config.value("sampling_rate", 16000), fft_size_, mels_));
+    spectrum_.emplace(hann_window(fft_size, size, is_whisper_ ? size : size - 1), hop_,
+                      config.value("sampling_rate", 16000), mels_);
   });
-}
-
-std::vector<float> LogMel::energies(const std::vector<float>& audio, int64_t frames) const {
-  const int64_t size = std::ssize(audio);
-  const int64_t bins = fft_size_ / 2 + 1;
-  Dense framed(frames, fft_size_);
-  for (int64_t frame = 0; frame < frames; ++frame) {
-    for (int64_t i = 0; i < fft_size_; ++i) {
-      int64_t at = frame * hop_ + i - fft_size_ / 2;
-      if (is_whisper_)
-        at = at < size ? std::abs(at) : 2 * size - 2 - at;  // it reflects at the ends
-      if (at >= 0 && at < size) framed.row(frame)[i] = audio[at];
-    }
-  }
-  Dense parts(2 * bins, frames);
-  multiply({const_cast<float*>(dft_.data()), 2 * bins, fft_size_, fft_size_},
-           framed.all().transposed(), parts.all());
-  for (int64_t i = 0; i < bins * frames; ++i)
-    parts.values[i] =
-        std::pow(parts.values[i], 2.0F) + std::pow(parts.values[i + bins * frames], 2.0F);
-  Dense mel(mels_, frames);
-  multiply({const_cast<float*>(bank_.data()), mels_, bins, bins}, parts.all().row_range(0, bins),
-           mel.all());
-  return std::move(mel.values);
 }
 
 Tensor LogMel::features(std::vector<float> audio, int64_t frames, int64_t& used) const {
@@ -66,7 +39,8 @@ Tensor LogMel::features(std::vector<float> audio, int64_t frames, int64_t& used)
   if (frames <= 0) frames = is_whisper_ ? used : used + 1;
   for (size_t i = audio.size(); i-- > 1;) audio[i] -= preemphasis_ * audio[i - 1];
   if (is_whisper_) audio.resize(samples_for(frames));
-  std::vector<float> values = energies(audio, frames);
+  std::vector<float> values = spectrum_->energies(
+      audio, frames, is_whisper_ ? MelSpectrum::Ends::Reflected : MelSpectrum::Ends::Silent);
   if (is_whisper_) {
     const float floor = std::log10(std::max(std::ranges::max(values), 1e-10F)) - 8;
     for (float& value : values)

@@ -1,10 +1,11 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/tensor.h"
+#include "verify/mel_spectrum.h"
 
 namespace snugfit {
 
@@ -20,15 +21,11 @@ class LogMel {
   Tensor features(std::vector<float> audio, int64_t frames, int64_t& used) const;
 
  private:
-  std::vector<float> energies(const std::vector<float>& audio, int64_t frames) const;
-
   bool is_whisper_;
   int64_t mels_;
-  int64_t fft_size_;
   int64_t hop_;
   float preemphasis_;
-  std::vector<float> dft_;
-  std::vector<float> bank_;
+  std::optional<MelSpectrum> spectrum_;
 };
 
 }  // namespace snugfit

@@ -39,12 +39,6 @@ Sample read_arrays(const fs::path& path, const std::vector<std::string>& needed 
   return sample;
 }
 
-/// A model's only input takes a sample's only array, whatever its name.
-const Tensor* array_for(const Sample& sample, const TypedName& input, size_t input_count) {
-  if (const auto found = sample.find(input.name); found != sample.end()) return &found->second;
-  return sample.size() == 1 && input_count == 1 ? &sample.begin()->second : nullptr;
-}
-
 struct Stack {
   int64_t cases = 1;
   bool needs_split = false;  ///< the model has no room for them
@@ -56,7 +50,7 @@ Stack stacked_cases(const Sample& sample, const std::vector<TypedName>& inputs) 
   bool needs_split = false;
   bool is_batch = true;
   for (const TypedName& input : inputs) {
-    const Tensor* array = array_for(sample, input, inputs.size());
+    const Tensor* array = array_for(sample, input, inputs);
     const std::optional<Shape> sizes = input.type.sizes();
     if (array == nullptr) continue;
     if (!sizes || array->rank() == 0 || (cases > 0 && array->shape()[0] != cases)) return {};
@@ -156,10 +150,23 @@ std::vector<std::string> names_of(const std::vector<TypedName>& inputs) {
   return names;
 }
 
+const Tensor* array_for(const Sample& sample, const TypedName& input,
+                        const std::vector<TypedName>& inputs) {
+  if (const auto found = sample.find(input.name); found != sample.end()) return &found->second;
+  const auto takes_lone_array = [&](const TypedName& other) {
+    return !other.default_value || sample.contains(other.name);
+  };
+  return sample.size() == 1 && !input.default_value &&
+                 std::ranges::count_if(inputs, takes_lone_array) == 1
+             ? &sample.begin()->second
+             : nullptr;
+}
+
 Sample fit_sample(const Sample& sample, const std::vector<TypedName>& inputs) {
   Sample fitted;
   for (const TypedName& input : inputs) {
-    const Tensor* array = array_for(sample, input, inputs.size());
+    const Tensor* array = array_for(sample, input, inputs);
+    if (array == nullptr && input.default_value) array = &*input.default_value;
     if (array == nullptr) {
       std::vector<std::string> names;
       for (const auto& [name, tensor] : sample) names.push_back(name);

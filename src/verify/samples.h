@@ -8,6 +8,12 @@
 
 namespace snugfit {
 
+/// The audio file that a sample was cut from.
+struct Recording {
+  fs::path file;
+  int64_t pieces = 1;
+};
+
 /// Inputs for a model, as they were given. Their tensors are lazy.
 struct Samples {
   std::vector<Sample> samples;
@@ -15,6 +21,7 @@ struct Samples {
   std::string origin;
   bool synthetic = false;
   Spool spool;
+  std::map<std::string, Recording> recordings;  ///< by the name of each sample of audio
 };
 
 /// Whether a folder of samples gives this file, by its extension.
@@ -31,8 +38,12 @@ Samples read_samples(const fs::path& path, const std::vector<TypedName>& inputs,
 std::vector<std::string> array_names(const fs::path& path);
 
 std::vector<std::string> names_of(const std::vector<TypedName>& inputs);
-/// Gives each input its array, in the input's type and with its batch axis. Throws, naming the
-/// input, if one is missing or cannot fit.
+/// The array that a sample has for an input, or null. A model's only input takes a sample's only
+/// array, whatever its name.
+const Tensor* array_for(const Sample& sample, const TypedName& input,
+                        const std::vector<TypedName>& inputs);
+/// Gives each input its array or else its default, in the input's type and with its batch axis.
+/// Throws, naming the input, if one is missing or cannot fit.
 Sample fit_sample(const Sample& sample, const std::vector<TypedName>& inputs);
 
 }  // namespace snugfit

@@ -49,7 +49,8 @@ class Maker {
 
   Sample make(Sizes sizes) {
     Sample sample;
-    for (const TypedName& input : inputs_) sample.emplace(input.name, array(input, sizes));
+    for (const TypedName& input : inputs_)
+      if (!input.default_value) sample.emplace(input.name, array(input, sizes));
     return sample;
   }
 

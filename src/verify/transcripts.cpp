@@ -4,13 +4,10 @@
 
 #include "base/cast.h"
 #include "base/json.h"
-#include "base/mapped_file.h"
 #include "base/text.h"
 
 namespace snugfit {
 namespace {
-
-using Words = std::vector<std::string>;
 
 /// A list of tokens, tokens to ids, or ids to tokens.
 Words tokens_of(const SortedJson& vocabulary) {
@@ -26,6 +23,11 @@ Words tokens_of(const SortedJson& vocabulary) {
   return tokens;
 }
 
+bool is_special(const std::string& token) {
+  return token.size() > 2 && (token.starts_with('<') || token.starts_with('[')) &&
+         (token.ends_with('>') || token.ends_with(']'));
+}
+
 Words split_words(std::string text) {
   for (const std::string_view mark :
        {"\xE2\x96\x81", "|"})  // SentencePiece's and wav2vec2's spaces
@@ -39,86 +41,35 @@ Words split_words(std::string text) {
 
 }  // namespace
 
-std::optional<Transcriber> Transcriber::beside(const fs::path& model) {
-  const fs::path path = model.parent_path() / "vocab.json";
-  if (!fs::is_regular_file(path)) return std::nullopt;
-  Transcriber transcriber;
-  transcriber.tokens_ = in_context(path.native(), [&] {
-    return reading_json(
-        "it", [&] { return tokens_of(parse_sorted_json(text_of(MappedFile(path).span()))); });
-  });
-  return transcriber;
-}
+Transcriber::Transcriber(std::string_view vocabulary)
+    : tokens_(reading_json("it", [&] { return tokens_of(parse_sorted_json(vocabulary)); })) {}
 
-std::optional<Words> Transcriber::words(const Sample& outputs) const {
+bool Transcriber::reads(const Tensor& scores) const {
   const bool lists_blank = std::ranges::any_of(tokens_, [](const std::string& token) {
     return token == "<pad>" || token == "[PAD]" || token == "<blank>" || token == "<blk>";
   });
-  const Tensor* scores = nullptr;
-  std::optional<int64_t> length;
-  for (const auto& [name, tensor] : outputs) {
-    const int64_t width =
-        tensor.rank() >= 2 && is_float(tensor.dtype()) ? tensor.shape().back() : -1;
-    if (width == std::ssize(tokens_) + 1 || (width == std::ssize(tokens_) && lists_blank))
-      scores = &tensor;
-    if (is_integer(tensor.dtype()) && tensor.count() == 1 &&
-        lowercase(name).find("len") != std::string::npos)
-      length = to_integers(tensor)[0];
-  }
-  if (scores == nullptr) return std::nullopt;
-  const std::vector<float> values = to_floats(*scores);
-  const int64_t width = scores->shape().back();
-  std::string text;
-  int64_t previous = -1;
-  for (int64_t frame = 0; frame < std::min(length.value_or(INT64_MAX), scores->count() / width);
-       ++frame) {
-    const auto row = std::span(values).subspan(frame * width, width);
-    const int64_t id = std::ranges::max_element(row) - row.begin();
-    if (std::exchange(previous, id) == id || id >= std::ssize(tokens_)) continue;
-    const std::string& token = tokens_[id];
-    const bool is_special = token.size() > 2 &&
-                            (token.starts_with('<') || token.starts_with('[')) &&
-                            (token.ends_with('>') || token.ends_with(']'));
-    if (!is_special) text += token;
-  }
-  return split_words(text);
+  const int64_t width = scores.rank() >= 2 && is_float(scores.dtype()) ? scores.shape().back() : -1;
+  return width == std::ssize(tokens_) + 1 || (width == std::ssize(tokens_) && lists_blank);
 }
 
-void add_word_changes(const Words& reference, const Words& candidate, const std::string& sample,
-                      Transcripts& transcripts) {
-  const size_t rows = reference.size();
-  const size_t columns = candidate.size();
-  // The edits that turn each tail of the reference into each tail of the candidate.
-  std::vector<std::vector<int>> edits(rows + 1, std::vector<int>(columns + 1));
-  for (size_t i = rows + 1; i-- > 0;)
-    for (size_t j = columns + 1; j-- > 0;)
-      edits[i][j] = i == rows || j == columns
-                        ? static_cast<int>(rows - i + columns - j)
-                        : std::min({edits[i + 1][j + 1] + (reference[i] == candidate[j] ? 0 : 1),
-                                    edits[i + 1][j] + 1, edits[i][j + 1] + 1});
-  transcripts.words += std::ssize(reference);
-  transcripts.word_errors += edits[0][0];
-  transcripts.word_error_rate = static_cast<double>(transcripts.word_errors) /
-                                static_cast<double>(std::max<int64_t>(1, transcripts.words));
-
-  constexpr size_t kListed = 200;
-  bool in_change = false;
-  const auto append = [](std::string& text, const std::string& word) {
-    text += (text.empty() ? "" : " ") + word;
-  };
-  for (size_t i = 0, j = 0; (i < rows || j < columns) && transcripts.changes.size() < kListed;) {
-    const bool both = i < rows && j < columns &&
-                      edits[i][j] == edits[i + 1][j + 1] + (reference[i] == candidate[j] ? 0 : 1);
-    const bool takes_reference = both || (i < rows && edits[i][j] == edits[i + 1][j] + 1);
-    const bool differs = !both || reference[i] != candidate[j];
-    if (differs && !in_change) transcripts.changes.push_back({sample});
-    if (differs && takes_reference) append(transcripts.changes.back().reference, reference[i]);
-    if (differs && (both || !takes_reference))
-      append(transcripts.changes.back().candidate, candidate[j]);
-    in_change = differs;
-    i += takes_reference ? 1 : 0;
-    j += both || !takes_reference ? 1 : 0;
+Words Transcriber::words(const Tensor& scores, const Shape& lengths) const {
+  if (!reads(scores) || scores.count() == 0) return {};
+  const std::vector<float> values = to_floats(scores);
+  const int64_t width = scores.shape().back();
+  // With one entry on the second axis, time comes first.
+  const int64_t clips = scores.rank() == 3 && scores.shape()[1] > 1 ? scores.shape()[0] : 1;
+  const int64_t frames = scores.count() / width / clips;
+  std::string text;
+  for (int64_t clip = 0; clip < clips; ++clip, text += ' ') {
+    const int64_t used = std::ssize(lengths) == clips ? std::min(lengths[clip], frames) : frames;
+    for (int64_t frame = 0, previous = -1; frame < used; ++frame) {
+      const auto row = std::span(values).subspan((clip * frames + frame) * width, width);
+      const int64_t id = std::ranges::max_element(row) - row.begin();
+      if (std::exchange(previous, id) != id && id < std::ssize(tokens_) && !is_special(tokens_[id]))
+        text += tokens_[id];
+    }
   }
+  return split_words(text);
 }
 
 }  // namespace snugfit

@@ -1,30 +1,29 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "engine/runner.h"
-#include "snugfit/results.h"
+#include "base/tensor.h"
 
 namespace snugfit {
 
-/// Greedy CTC decoding, for a model with a vocab.json beside it.
+using Words = std::vector<std::string>;
+
+/// Greedy CTC decoding.
 class Transcriber {
  public:
-  /// Nothing if there is no vocabulary.
-  static std::optional<Transcriber> beside(const fs::path& model);
+  /// Takes the text of a vocab.json. Throws if that is no plain list or table of tokens.
+  explicit Transcriber(std::string_view vocabulary);
 
-  /// Nothing if no output is a CTC model's scores over this vocabulary.
-  std::optional<std::vector<std::string>> words(const Sample& outputs) const;
+  /// Whether these could be a CTC model's scores over the vocabulary.
+  bool reads(const Tensor& scores) const;
+  /// The words of each clip of a batch, one after another. `lengths` has each clip's frames, or is
+  /// empty.
+  Words words(const Tensor& scores, const Shape& lengths) const;
 
  private:
   std::vector<std::string> tokens_;
 };
-
-/// Adds the fewest word edits between the two transcripts of one sample.
-void add_word_changes(const std::vector<std::string>& reference,
-                      const std::vector<std::string>& candidate, const std::string& sample,
-                      Transcripts& transcripts);
 
 }  // namespace snugfit

@@ -76,6 +76,7 @@ class Parakeet {
   BuiltModel build() {
     BuiltModel built{
         {"parakeet_ctc"}, {{"parakeet_ctc_mel_encoder"}, {"parakeet_ctc_decoder"}}, side_files()};
+    for (ModelPart* part : {&built.whole, &built.parts[0]}) part->vocabulary = vocabulary();
     Network whole(built.whole.graph, weights_);
     const Encoded first = encode(whole);
     decode(whole, first.rows, frames_.fixed_size());
@@ -122,21 +123,28 @@ class Parakeet {
     net.finish();
   }
 
+  int64_t blank() const { return config_.blank_id.value_or(classes_ - 1); }
+  int64_t tokens() const { return blank() == classes_ - 1 ? classes_ - 1 : classes_; }
+
+  std::function<std::string()> vocabulary() const {
+    if (!config_.vocabulary) return {};
+    return [read = config_.vocabulary, count = tokens()] {
+      return json_text(Json(read(count)), 0) + "\n";
+    };
+  }
+
   std::function<std::vector<TextFile>()> side_files() const {
-    const int64_t blank = config_.blank_id.value_or(classes_ - 1);
-    const int64_t tokens = blank == classes_ - 1 ? classes_ - 1 : classes_;
     const int64_t hop = config_.mel.hop * config_.encoder.subsampling_factor;
     const Json metadata{{"sample_rate", config_.mel.sample_rate},
                         {"max_audio_samples", std::ranges::max(samples_.sizes)},
                         {"max_frames", std::ranges::max(frames_.sizes)},
                         {"samples_per_frame", hop},
                         {"encoder_width", width()},
-                        {"vocab_size", tokens},
-                        {"blank_id", blank}};
-    return [metadata, tokens, vocabulary = config_.vocabulary] {
+                        {"vocab_size", tokens()},
+                        {"blank_id", blank()}};
+    return [metadata, vocabulary = vocabulary()] {
       std::vector<TextFile> files{{"metadata.json", json_text(metadata, 2) + "\n"}};
-      if (vocabulary)
-        files.push_back({"vocab.json", json_text(Json(vocabulary(tokens)), 0) + "\n"});
+      if (vocabulary) files.push_back({"vocab.json", vocabulary()});
       return files;
     };
   }
