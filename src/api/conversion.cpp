@@ -5,11 +5,16 @@
 #include "architectures/mlp.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "codec/weight_codes.h"
 #include "engine/graph_runner.h"
-
+#include "formats/onnx/versions.h"
+#include "graph/passes/dequantize.h"
 #include "graph/passes/expand_einsum.h"
+#include "graph/passes/fit_int32.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/raise_opset.h"
 #include "graph/passes/retype_as_float32.h"
+#include "graph/passes/settle_sizes.h"
 #include "model/graph_model.h"
 #include "verify/carry.h"
 #include "verify/overflows.h"
@@ -28,15 +33,29 @@ ModelPtr wrapped(Graph graph, const Model& source) {
   return model;
 }
 
+/// ONNX has no table of ops to lower to, so it keeps the source's own.
+bool keeps_ops(const Lowering& lowering) { return lowering.supports == nullptr; }
+
+/// No pass may rewrite an op by a meaning that a newer opset could have changed.
+bool may_simplify(const Graph& graph, const Options& options) {
+  return !options.no_simplify && onnx_format::has_known_opset(graph);
+}
+
+void simplify_or_infer(Graph& graph, const Options& options) {
+  if (may_simplify(graph, options))
+    simplify(graph, graph_tools());
+  else
+    infer_types_anew(graph, graph_tools());
+}
+
 /// Definitions may use ops that have definitions themselves.
-void expand_unsupported(Graph& graph, const Lowering& lowering, bool simplifies) {
+void expand_unsupported(Graph& graph, const Lowering& lowering, const Options& options) {
   const auto wanted = [&](const Node& node) { return !lowering.supports(node); };
   const auto expand = [&] {
     return (wanted({"Einsum"}) && expand_einsum(graph)) ||
            graph_tools().expand_definitions(graph, wanted);
   };
-  for (int depth = 0; depth < 8 && expand(); ++depth)
-    simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
+  for (int depth = 0; depth < 8 && expand(); ++depth) simplify_or_infer(graph, options);
 }
 
 std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model,
@@ -75,28 +94,88 @@ bool has_bfloat16_port(const Graph& graph) {
          std::ranges::any_of(graph.main.outputs, is_bfloat16);
 }
 
+/// Of the source, with a mark on each weight that it stores as fp16 and computes with as fp32.
+Graph source_graph(const Model& source, const Lowering& lowering) {
+  const auto* own = keeps_ops(lowering) ? dynamic_cast<const GraphModel*>(&source) : nullptr;
+  Graph graph = own != nullptr ? own->graph() : source.lift();
+  for (const Constant& constant : source.constants) {
+    const auto found = graph.constants.find(constant.name);
+    if (found != graph.constants.end() && constant.encoding_label() == "float16" &&
+        constant.compression)
+      found->second =
+          with_codes(found->second, [values = found->second] { return float16_codes(values); });
+  }
+  return graph;
+}
+
 Graph simplified_graph(const Model& source, const Lowering& lowering, const Options& options) {
-  Graph graph = source.lift();
+  Graph graph = source_graph(source, lowering);
   set_input_shapes(graph, options.shape);
-  const bool keeps_types = lowering.supports == nullptr && options.precision.empty();
+  const bool keeps_types = keeps_ops(lowering) && options.precision.empty();
   if (!keeps_types && (computes_in_bfloat16(graph) || has_bfloat16_port(graph)))
     retype_as_float32(graph, DType::BFloat16);
-  const bool simplifies = !options.no_simplify;
-  simplifies ? simplify(graph, graph_tools()) : graph_tools().infer_types(graph);
-  if (lowering.supports != nullptr) expand_unsupported(graph, lowering, simplifies);
+  std::vector<ValueType> declared;
+  for (const std::string& output : graph.main.outputs) declared.push_back(graph.type_of(output));
+  if (keeps_ops(lowering)) {
+    simplify_or_infer(graph, options);
+    restore_output_types(graph, declared);
+    return graph;
+  }
+  onnx_format::require_known_forms(graph);
+  raise_opset(graph, graph_tools());
+  simplify_or_infer(graph, options);
+  // Folding may have made constants of further codes and scales.
+  if (!dequantize(graph).empty()) simplify_or_infer(graph, options);
+  expand_unsupported(graph, lowering, options);
+  require_settled_sizes(graph);
+  // Both targets compute int64 values in 32 bits. The rewrite has constants that only int64 folds.
+  if (fit_int32(graph)) simplify(graph, graph_tools());
+  // A lowering would build on a declared size, which may hold only for the exporter's example.
+  for (ValueType& type : declared)
+    if (type.dims)
+      for (Dim& dim : *type.dims) dim.size = -1;
+  restore_output_types(graph, declared);
   return graph;
+}
+
+/// Names the weights that the source stores compressed and that the lowering made plain floats of.
+std::vector<std::string> decoding_warnings(const Model& source, const Model& lowered) {
+  std::map<std::string_view, const Constant*> compressed;
+  for (const Constant& constant : source.constants)
+    if (constant.compression && constant.is_weight() && source.has_graph() &&
+        constant.information_bits() < bits_of(constant.values.dtype()))
+      compressed[constant.name] = &constant;
+  std::vector<std::string> warnings;
+  for (const Constant& constant : lowered.constants) {
+    if (constant.compression || (constant.layout && codes_of(constant.values))) continue;
+    const std::string_view name =
+        std::string_view(constant.name).substr(0, constant.name.find('#'));
+    if (const auto found = compressed.extract(name))
+      warnings.push_back(
+          fmt::format("{} cannot hold the {} codes of \"{}\", so that weight is decoded",
+                      lowered.format, found.mapped()->encoding_label(), name));
+  }
+  return warnings;
+}
+
+std::vector<std::string> default_value_warnings(const Graph& graph, const Format& format) {
+  std::vector<std::string> warnings;
+  if (!keeps_ops(format.lowering))
+    for (const auto& [name, value] : graph.input_defaults)
+      warnings.push_back(fmt::format(
+          "{} has no default values, so the input \"{}\" must always be given", format.name, name));
+  return warnings;
 }
 
 Graph prepared_graph(const Model& source, const Lowering& lowering, const Options& options) {
   Graph graph = simplified_graph(source, lowering, options);
-  const bool simplifies = !options.no_simplify;
   const std::optional<DType> precision =
       options.precision.empty() ? lowering.precision : requested_precision(options);
   // Fused ops of later opsets would not run, so the graph is tried before it has them.
   const std::set<std::string> overflows = precision == DType::Float16
                                               ? overflows_on_inputs(graph, source.path, options)
                                               : std::set<std::string>();
-  if (simplifies) fuse(graph, lowering.supports != nullptr ? kAnyOpset : graph.opset());
+  if (may_simplify(graph, options)) fuse(graph, keeps_ops(lowering) ? graph.opset() : kAnyOpset);
   if (precision == DType::Float16) narrow_to_float16(graph, overflows);
   if (precision == DType::Float32 && has_float16(graph)) {
     widen_to_float32(graph, /*round=*/false);
@@ -155,8 +234,14 @@ ModelPtr model_for_format(const ModelPtr& source, const Format& format, bool sim
   Graph graph = prepared_graph(*as_runnable(source, options), format.lowering, options);
   std::vector<std::string> warnings = source->warnings;
   std::ranges::move(unread_input_warnings(graph), std::back_inserter(warnings));
+  std::ranges::move(default_value_warnings(graph, format), std::back_inserter(warnings));
+  if (!options.no_simplify && !may_simplify(graph, options))
+    warnings.push_back(
+        fmt::format("opset {} is newer than this release knows, so the graph is not simplified",
+                    graph.opset()));
   const std::shared_ptr<Model> lowered =
       format.lowering.lower(std::move(graph), options, graph_tools());
+  std::ranges::move(decoding_warnings(*source, *lowered), std::back_inserter(warnings));
   for (const std::string& warning : warnings)
     if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);
   return lowered;

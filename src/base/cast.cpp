@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/bit_packing.h"
+#include "base/derivation.h"
 #include "base/error.h"
 #include "base/floats.h"
 #include "base/parallel.h"
@@ -83,11 +84,6 @@ Bytes cast_floats(const Tensor& tensor, DType dtype) {
   return out.share();
 }
 
-struct Widening {
-  Tensor narrow;
-  Bytes operator()() const { return cast_floats(narrow, DType::Float32); }
-};
-
 Bytes widen_to_bytes(const Tensor& tensor) {
   const int bits = bits_of(tensor.dtype());
   if (!is_signed_integer(tensor.dtype())) return unpack_bits(tensor.bytes(), tensor.count(), bits);
@@ -113,8 +109,9 @@ bool is_numeric(DType dtype) {
 }
 
 Tensor unwidened(const Tensor& tensor) {
-  const auto* widening = tensor.dtype() == DType::Float32 ? tensor.source_as<Widening>() : nullptr;
-  return widening != nullptr ? widening->narrow.reshaped(tensor.shape()) : tensor;
+  const auto* step = tensor.dtype() == DType::Float32 ? tensor.source_as<Derivation>() : nullptr;
+  const bool widens = step != nullptr && step->is_cast() && bits_of(step->from.dtype()) == 16;
+  return widens ? step->from.reshaped(tensor.shape()) : tensor;
 }
 
 Tensor cast(const Tensor& tensor, DType dtype) {
@@ -129,11 +126,10 @@ Tensor cast(const Tensor& tensor, DType dtype) {
   const auto is_half = [](DType type) { return is_float(type) && bits_of(type) == 16; };
   if (!is_half(from) && !is_half(dtype))
     return Tensor::deferred(dtype, tensor.shape(), [=] { return cast_native(tensor, dtype); });
-  if (is_half(from) && dtype == DType::Float32)
-    return Tensor::deferred(dtype, tensor.shape(), Widening{tensor});
   if (const Tensor narrow = unwidened(tensor); narrow.dtype() != from) return cast(narrow, dtype);
   if (is_float(from) && is_float(dtype) && from != DType::Float64)
-    return Tensor::deferred(dtype, tensor.shape(), [=] { return cast_floats(tensor, dtype); });
+    return Tensor::deferred(dtype, tensor.shape(),
+                            Derivation{tensor, [=] { return cast_floats(tensor, dtype); }});
   return cast(cast(tensor, DType::Float32), dtype);
 }
 

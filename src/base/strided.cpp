@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/derivation.h"
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/parallel.h"
@@ -167,7 +168,10 @@ Tensor permuted(const Tensor& tensor, const std::vector<int>& order) {
     shape.push_back(tensor.shape().at(axis));
     strides.push_back(old_strides.at(axis));
   }
-  return strided_view(tensor, 0, std::move(shape), std::move(strides));
+  const Tensor view = strided_view(tensor, 0, std::move(shape), std::move(strides));
+  if (view.source_id() == tensor.source_id()) return view;
+  return Tensor::deferred(view.dtype(), view.shape(),
+                          Derivation{tensor, [view] { return view.bytes(); }, order});
 }
 
 }  // namespace snugfit

@@ -9,6 +9,7 @@
 #include "base/floats.h"
 #include "base/parallel.h"
 #include "base/strided.h"
+#include "codec/weight_codes.h"
 
 namespace snugfit {
 namespace {
@@ -100,7 +101,9 @@ Tensor shift_and_scale(const Tensor& data, const Tensor& scale, const std::optio
     if (data.dtype() == DType::UInt8) return scale_elements<uint8_t>(data, scale, offset);
     return scale_elements<float>(cast(data, DType::Float32), scale, offset);
   };
-  return cast(Tensor::deferred(DType::Float32, data.shape(), compute), dtype);
+  return cast(with_codes(Tensor::deferred(DType::Float32, data.shape(), compute),
+                         [=] { return scaled_codes(data, scale, offset); }),
+              dtype);
 }
 
 Tensor look_up(const Tensor& indices, int bits, const Tensor& palettes, int vector_axis) {
@@ -131,7 +134,9 @@ Tensor look_up(const Tensor& indices, int bits, const Tensor& palettes, int vect
   Tensor vectors = cast(Tensor::deferred(DType::Float32, shape, compute),
                         is_float(palettes.dtype()) ? palettes.dtype() : DType::Float32);
   shape.pop_back();
-  if (vector_size == 1) return vectors.reshaped(shape);
+  if (vector_size == 1)
+    return with_codes(vectors.reshaped(shape),
+                      [=] { return palette_codes(indices, bits, palettes); });
   if (vector_axis < -rank || vector_axis >= rank)
     fail("vector axis {} is out of range", vector_axis);
   const int axis = (vector_axis + rank) % rank;

@@ -8,6 +8,7 @@
 #include "codec/grid_kernels.h"
 #include "codec/palette.h"
 #include "codec/tensor_grid.h"
+#include "codec/transcode.h"
 
 namespace snugfit {
 namespace {
@@ -45,6 +46,11 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
                std::span<const float> importance) {
   const Method method = encoding.scheme.method;
   expect(method != Method::Float, "a scheme that has codes");
+  if (const auto stored = codes_of(weight); stored && can_transcode(*stored, encoding)) {
+    Encoded same = transcode(*stored, encoding);
+    if (error != nullptr) *error = measure_error(weight, decode(same));
+    return same;
+  }
   const Matrix matrix(weight, encoding.layout);
   const Buffer codes(weight.count());
   Encoded encoded{.encoding = encoding, .codes = codes.share()};

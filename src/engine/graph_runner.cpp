@@ -5,6 +5,7 @@
 #include "base/cast.h"
 #include "engine/walker.h"
 #include "graph/editing.h"
+#include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/retype_as_float32.h"
 
@@ -29,13 +30,14 @@ GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std
   const bool rounds = computes_in_float16(graph_);
   runtime = Session::runtime_name() + (rounds ? ", with fp16 rounding" : "");
   outputs = graph_.main.outputs;
-  for (const std::string& name : graph_.main.inputs) inputs.push_back({name, graph_.type_of(name)});
-  const bool draws_noise = request.noise_as_inputs && [&] {
-    bool found = false;
-    for_each_node(graph_.main,
-                  [&](const Node& node) { found = found || node.op.starts_with("Random"); });
-    return found;
-  }();
+  for (const std::string& name : graph_.main.inputs) {
+    inputs.push_back({name, graph_.type_of(name)});
+    if (const auto found = graph_.input_defaults.find(name); found != graph_.input_defaults.end())
+      inputs.back().default_value = found->second;
+  }
+  const bool draws_noise = request.noise_as_inputs && any_node(graph_, [](const Node& node) {
+                             return node.op.starts_with("Random");
+                           });
   if (rounds || draws_noise) graph_tools().infer_types(graph_);
   if (draws_noise) fix_random_ops(graph_);
   if (rounds) widen_to_float32(graph_, /*round=*/true);

@@ -11,6 +11,8 @@ namespace snugfit {
 
 Walker::Walker(const Graph& graph, std::vector<Sample> inputs)
     : graph_(graph), live_(std::move(inputs)) {
+  for (Sample& sample : live_)
+    sample.insert(graph.input_defaults.begin(), graph.input_defaults.end());
   const std::vector<Node>& nodes = graph.main.nodes;
   for (size_t i = 0; i < nodes.size(); ++i)
     for (std::string& name : names_read_by(nodes[i])) last_reader_[std::move(name)] = i;

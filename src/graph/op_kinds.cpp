@@ -4,6 +4,12 @@
 
 namespace snugfit {
 
+bool any_node(const Graph& graph, const std::function<bool(const Node&)>& test) {
+  bool found = false;
+  for_each_node(graph.main, [&](const Node& node) { found = found || test(node); });
+  return found;
+}
+
 bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
   return node.domain.empty() && std::ranges::find(ops, node.op) != ops.end();
 }

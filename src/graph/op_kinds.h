@@ -7,6 +7,11 @@
 
 namespace snugfit {
 
+/// The domain of ONNX Runtime's own ops.
+constexpr std::string_view kRuntimeDomain = "com.microsoft";
+
+/// In any body.
+bool any_node(const Graph& graph, const std::function<bool(const Node&)>& test);
 /// Whether it is one of these ops of ONNX's own domain.
 bool is_any(const Node& node, std::initializer_list<std::string_view> ops);
 /// Its float results are copies of its inputs' elements, or of a constant's.

@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "codec/transcode.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "graph/passes/dequantize.h"
 
 namespace snugfit {
 namespace {
@@ -62,9 +64,7 @@ void add_consumers(const std::string& value, const std::vector<int>& axes, const
   }
 }
 
-}  // namespace
-
-std::vector<Constant> list_graph_constants(const Graph& graph) {
+std::vector<Constant> list_plain_constants(const Graph& graph) {
   const GraphIndex index(graph);
   std::vector<Constant> constants;
   for (const auto& [name, tensor] : graph.constants) {
@@ -80,6 +80,54 @@ std::vector<Constant> list_graph_constants(const Graph& graph) {
       constant.why_not_weight = "no matrix product, convolution or look-up consumes it";
   }
   return constants;
+}
+
+/// A scheme's name where one fits, and else the type of the codes.
+std::string label_of(const Constant& weight, const Tensor& codes) {
+  const std::optional<WeightCodes> stored = codes_of(weight.values);
+  if (!stored || stored->method != Method::Affine) return std::string(name_of(codes.dtype()));
+  const std::optional<Scheme> scheme = scheme_of(*stored, weight.weight_layout());
+  return scheme ? format_as(*scheme)
+                : fmt::format("int{} with {} scales", stored->bits,
+                              shape_text(stored->scales.shape()));
+}
+
+}  // namespace
+
+std::vector<Constant> list_graph_constants(const Graph& graph) {
+  std::vector<Constant> constants = list_plain_constants(graph);
+  if (!has_quantized_ops(graph)) return constants;
+  Graph floats = graph;
+  const QuantizedWeights weights = dequantize(floats);
+  std::map<std::string, Constant> decoded;
+  for (Constant& constant : list_plain_constants(floats)) decoded.emplace(constant.name, constant);
+  std::set<std::string> tables;
+  for (Constant& constant : constants) {
+    const auto found = weights.find(constant.name);
+    if (found == weights.end()) continue;
+    const auto& [name, weight] = *found;
+    if (!is_float_matrix(decoded.at(weight.decoded_name).values)) continue;
+    const Tensor codes = constant.values;
+    constant = decoded.at(weight.decoded_name);
+    constant.name = name;
+    constant.compression = {
+        label_of(constant, codes), static_cast<double>(weight.bits), {{"", codes}}};
+    // Equal tables are stored once, and count for the first weight that has them.
+    for (const std::string& table : weight.tables)
+      if (tables.insert(table).second)
+        constant.compression->parts.push_back({table, graph.constants.at(table)});
+    constant.stored_bytes = size_of_parts(*constant.compression);
+  }
+  std::erase_if(constants, [&](const Constant& constant) {
+    return tables.contains(constant.name) && !constant.compression;
+  });
+  return constants;
+}
+
+int64_t size_of_parts(const Compression& compression) {
+  int64_t bytes = 0;
+  for (const NamedTensor& part : compression.parts) bytes += part.tensor.size_bytes();
+  return bytes;
 }
 
 std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names) {
@@ -103,6 +151,12 @@ std::vector<std::string> unread_input_warnings(const Graph& graph) {
     if (index.users(input).empty() && !index.is_output(input))
       warnings.push_back(fmt::format("nothing reads the input \"{}\", so it has no effect", input));
   return warnings;
+}
+
+Graph GraphModel::lift() const {
+  Graph graph = graph_;
+  dequantize(graph);
+  return graph;
 }
 
 GraphModel::GraphModel(Graph graph) : graph_(std::move(graph)) {

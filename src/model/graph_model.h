@@ -9,8 +9,10 @@
 namespace snugfit {
 
 /// One for each of the graph's constants, under its name. The ops that consume a constant, also
-/// through Transpose, Cast or Identity, make it a weight and fix its axes.
+/// through Transpose, Cast or Identity, make it a weight and fix its axes. The codes of another
+/// tool's quantized weight are listed as that weight, and its scales and zero points as its parts.
 std::vector<Constant> list_graph_constants(const Graph& graph);
+int64_t size_of_parts(const Compression& compression);
 std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names);
 
 std::vector<std::string> unread_input_warnings(const Graph& graph);
@@ -22,7 +24,9 @@ class GraphModel : public Model {
   explicit GraphModel(Graph graph);
 
   bool has_graph() const override { return true; }
-  Graph lift() const override { return graph_; }
+  Graph lift() const override;
+  Graph runnable() const override { return graph_; }
+  /// Unlike `lift`, it keeps other tools' quantized ops.
   const Graph& graph() const { return graph_; }
 
  private:

@@ -6,6 +6,7 @@
 #include "base/floats.h"
 #include "codec/codec.h"
 #include "codec/fit_to_inputs.h"
+#include "codec/transcode.h"
 
 namespace snugfit {
 namespace {
@@ -68,7 +69,8 @@ class Calibrator {
     std::erase_if(layers, [&](const Layer& layer) {
       const Decision& decision = plan_.decisions[layer.weight];
       return layer.is_shared != (walker == nullptr) || decision.action != Action::Encode ||
-             decision.encoding.layout != model_.constants[layer.weight].weight_layout();
+             decision.encoding.layout != model_.constants[layer.weight].weight_layout() ||
+             can_transcode(model_.constants[layer.weight].values, decision.encoding);
     });
     if (layers.empty()) return;
     if (walker != nullptr) walker->advance(stage.position);

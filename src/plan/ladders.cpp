@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "codec/codec.h"
+#include "plan/keep_codes.h"
 
 namespace snugfit {
 namespace {
@@ -21,15 +22,6 @@ constexpr auto kSchemes = std::to_array<std::string_view>(
 /// Core ML has no integers of these widths.
 constexpr auto kScaledPalettes =
     std::to_array<std::string_view>({"lut3-scaled", "lut4-scaled", "lut6-scaled"});
-
-bool can_store(const Writer& writer, const Scheme& scheme) {
-  try {
-    writer.require_storable(scheme);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 /// For laying out only.
 std::vector<Assignment> sizes_only(const Model& model, const Plan& plan) {
@@ -52,7 +44,8 @@ double weight_error(const Tensor& values, const Decision& decision) {
 }
 
 void keep_useful_rungs(const Tensor& values, std::vector<Rung>& rungs) {
-  const Tensor held(values.dtype(), values.shape(), values.bytes());
+  const Tensor held = with_codes({values.dtype(), values.shape(), values.bytes()},
+                                 [values] { return codes_of(values); });
   std::ranges::stable_sort(rungs, {}, &Rung::bytes);
   std::vector<Rung> useful;
   for (Rung& rung : rungs) {

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "codec/scheme_names.h"
 #include "codec/trits.h"
+#include "plan/keep_codes.h"
 
 namespace snugfit {
 namespace {
@@ -133,8 +134,7 @@ class Planner {
     const Constant& constant = model_.constants[index];
     if (!is_float(constant.values.dtype())) return {};
     const Wish wish = wish_for(constant);
-    Decision decision =
-        wish.scheme.method == Method::Float ? as_floats(index, wish, {}) : encoded(index, wish);
+    Decision decision = decide(index, wish);
     decision.is_fixed = wish.rule != nullptr;
     if (decision.note.empty()) decision.note = wish.note;
     if (decision.note.empty() && request_.compress && !decision.compresses)
@@ -142,11 +142,36 @@ class Planner {
     return decision;
   }
 
+  Decision decide(size_t index, const Wish& wish) {
+    const Constant& constant = model_.constants[index];
+    const std::optional<WeightCodes> stored = codes_to_keep(constant, wish);
+    if (!stored)
+      return wish.scheme.method == Method::Float ? as_floats(index, wish, {})
+                                                 : encoded(index, wish);
+    if (stored->method == Method::Float) return as_floats(index, {kFloat16}, {});
+    return keep_codes(constant, *stored, writer_);
+  }
+
+  /// A weight that came compressed into a graph stays so, unless fewer bits or float32 are asked
+  /// for. The writer keeps those that have a `compression` as they are.
+  std::optional<WeightCodes> codes_to_keep(const Constant& constant, const Wish& wish) const {
+    const bool asks_for_floats =
+        wish.rule != nullptr ? wish.scheme == kFloat32 : request_.rules.scheme == kFloat32;
+    if (writer_.is_checkpoint() || constant.compression || !constant.layout || asks_for_floats)
+      return std::nullopt;
+    std::optional<WeightCodes> stored = codes_of(constant.values);
+    if (stored && stored->information_bits() > wish.scheme.information_bits()) stored.reset();
+    return stored;
+  }
+
   Decision encoded(size_t index, const Wish& wish) {
     const Constant& constant = model_.constants[index];
     if (constant.compression && writer_.can_keep(constant) &&
-        constant.information_bits() <= wish.scheme.information_bits())
+        constant.information_bits() <= wish.scheme.information_bits()) {
+      if (constant.stored_bytes == constant.values.size_bytes())
+        return {.note = "the graph rounds it already, so its codes are stored", .compresses = true};
       return {.note = "compressed already, and no wider than was asked for"};
+    }
     if (std::string obstacle = writer_.obstacle(constant, wish.scheme); !obstacle.empty())
       return as_floats(index, {}, std::move(obstacle));
     const Survey& survey = surveys_[index];

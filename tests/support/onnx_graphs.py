@@ -6,7 +6,8 @@ import onnx
 
 def save(text, path="in.onnx", opset=17, **constants):
     """`text` is a graph, and then any local functions. Keywords are its large constants."""
-    imports = f'["" : {opset}, "local" : 1]' if "local." in text else f'["" : {opset}]'
+    domains = [f', "{name}" : 1' for name in ("local", "com.microsoft") if f"{name}." in text]
+    imports = f'["" : {opset}{"".join(domains)}]'
     version = 8 if opset < 19 else 10 if opset < 23 else 12
     model = onnx.parser.parse_model(f"<ir_version: {version}, opset_import: {imports}>\n{text}")
     for name, value in constants.items():

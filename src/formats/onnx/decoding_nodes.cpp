@@ -277,8 +277,6 @@ std::vector<Entry> stored_parts(const Encoding& encoding) {
 
 void add_decoding_nodes(Graph& graph, const Encodings& encodings, bool standard_ops) {
   if (encodings.empty()) return;
-  if (graph.opset() < 11)
-    fail("uses opset {}; compressed weights need opset 11 or later", graph.opset());
   GraphBuilder names(graph);
   for (const auto& [name, encoding] : encodings)
     for (const Entry& part : stored_parts(encoding))

@@ -7,7 +7,7 @@
 #include "graph/graph.h"
 
 /// The nodes through which a graph reads its compressed weights. They are ops of any opset from 11
-/// on, so the opset never rises, and the graph's metadata records how to take them out again.
+/// on, and the graph's metadata records how to take them out again.
 namespace snugfit::onnx_format {
 
 /// By the weight's name. A scheme of Method::Float is a weight narrowed to fp16.

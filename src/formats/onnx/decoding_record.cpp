@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "graph/editing.h"
+#include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
 
 #include <bit>
@@ -83,11 +84,8 @@ std::map<std::string, Decoded> undo(Graph& graph, const SortedJson& record) {
   });
   check_graph(graph);
   remove_dead_code(graph);
-  bool uses_extensions = false;
-  for_each_node(graph.main, [&](const Node& node) {
-    uses_extensions = uses_extensions || node.domain == "com.microsoft";
-  });
-  if (!uses_extensions) graph.opsets.erase("com.microsoft");
+  if (!any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; }))
+    graph.opsets.erase(std::string(kRuntimeDomain));
   return weights;
 }
 

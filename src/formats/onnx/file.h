@@ -10,6 +10,7 @@ namespace snugfit::onnx_format {
 
 struct ReadFile {
   Graph graph;
+  int64_t ir_version = 0;
   std::vector<fs::path> data_files;
   std::vector<std::string> warnings;
 };

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "formats/onnx/inference_repairs.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -64,11 +65,13 @@ size_t shape_input(const ::onnx::OpSchema& schema) {
   ::onnx::OpSchema bounded = schema;
   if (schema.has_type_and_shape_inference_function())
     bounded.TypeAndShapeInferenceFunction(
-        [infer = schema.GetTypeAndShapeInferenceFunction(),
+        [infer = schema.GetTypeAndShapeInferenceFunction(), op = schema.Name(),
          shape = shape_input(schema)](::onnx::InferenceContext& context) {
-          if (!any_input_shape(context, 0, has_too_many_axes) &&
-              !any_input_shape(context, shape, is_long_vector))
-            infer(context);
+          if (any_input_shape(context, 0, has_too_many_axes) ||
+              any_input_shape(context, shape, is_long_vector))
+            return;
+          op == "Einsum" ? infer_einsum(context) : infer(context);
+          use_runtime_sizes(op, context);
         });
   if (schema.has_data_propagation_function())
     bounded.PartialDataPropagationFunction(

@@ -125,7 +125,7 @@ void lay_out_with_data_file(::onnx::ModelProto model, const std::vector<EntryGro
 
 void lay_out_file(const Graph& graph, std::vector<EntryGroup> groups, Draft& draft) {
   std::vector<NamedTensor> large;
-  ::onnx::ModelProto model = to_message(graph, large);
+  ::onnx::ModelProto model = to_message(graph, Purpose::Running, large);
   for (const auto& [name, tensor] : large)
     groups.push_back(
         {0, {{name, tensor.dtype(), tensor.shape()}}, tensor.count(), [tensor = tensor] {

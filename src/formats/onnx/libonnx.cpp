@@ -6,17 +6,21 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "formats/onnx/inference_guards.h"
+#include "formats/onnx/inference_repairs.h"
 #include "formats/onnx/messages.h"
+#include "formats/onnx/versions.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "graph/passes/expand_einsum.h"
 
 namespace snugfit::onnx_format {
 namespace {
 
-::onnx::ModelProto skeleton(const Graph& graph, std::vector<NamedTensor>& large) {
+::onnx::ModelProto skeleton(const Graph& graph, Purpose purpose, std::vector<NamedTensor>& large) {
   for_each_node(graph.main, [&](const Node& node) { require_operands(node, graph); });
-  ::onnx::ModelProto model = to_message(graph, large);
+  ::onnx::ModelProto model = to_message(graph, purpose, large);
   for (const auto& [name, tensor] : large) {
     ::onnx::TensorProto& initializer = *model.mutable_graph()->add_initializer() =
         tensor_header(name, tensor.dtype(), tensor.shape());
@@ -53,6 +57,36 @@ void repeat_small_constants(::onnx::GraphProto& body, const Graph& graph, bool i
   }
 }
 
+void infer_with_libonnx(Graph& graph) {
+  std::vector<NamedTensor> large;
+  ::onnx::ModelProto model = skeleton(graph, Purpose::Inference, large);
+  repeat_small_constants(*model.mutable_graph(), graph, false);
+
+  try {
+    const ::onnx::ShapeInferenceOptions lenient(/*check_type_val=*/false, /*strict_mode_val=*/0,
+                                                /*data_prop_val=*/true);
+    const BoundedSchemas schemas;
+    ::onnx::shape_inference::InferShapes(model, &schemas, lenient);
+  } catch (const std::exception&) {  // what was inferred until then holds
+  }
+  collect_types(model.graph(), graph);
+}
+
+/// ONNX Runtime's own inference crashes on these.
+void require_equal_ellipses(const Graph& graph) {
+  const auto has_ellipsis = [](const Node& node) {
+    return node.is("Einsum") && node.inputs.size() > 1 &&
+           node.get<std::string>("equation", "").find("...") != std::string::npos;
+  };
+  if (!any_node(graph, has_ellipsis)) return;
+  Graph typed = graph;
+  infer_with_libonnx(typed);
+  for_each_node(typed.main, [&](const Node& node) {
+    if (has_ellipsis(node) && has_unequal_ellipses(node, typed))
+      fail("the ellipses of {} stand for different numbers of axes", node.label());
+  });
+}
+
 /// The node's definition, as a graph with the node's own input and output names.
 std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
   const ::onnx::OpSchema* schema = schema_of(node, graph);
@@ -68,7 +102,7 @@ std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
   std::ranges::copy_if(node.outputs, std::back_inserter(alone.main.outputs),
                        [](const std::string& name) { return !name.empty(); });
   std::vector<NamedTensor> none;
-  ::onnx::ModelProto model = to_message(alone, none);
+  ::onnx::ModelProto model = to_message(alone, Purpose::Running, none);
   // A definition refers to attributes that the node may leave at their defaults.
   for (const auto& [key, attribute] : schema->attributes())
     if (!node.attributes.contains(key) && attribute.default_value.has_type())
@@ -88,22 +122,21 @@ std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
 }  // namespace
 
 std::string serialize_skeleton(const Graph& graph, std::vector<NamedTensor>& large) {
-  return skeleton(graph, large).SerializeAsString();
+  require_equal_ellipses(graph);
+  ::onnx::ModelProto model = skeleton(graph, Purpose::Running, large);
+  // The runtime refuses a newer stamp than its own, even on a model that uses nothing new.
+  constexpr int64_t kOldestRuntimesVersion = 10;
+  model.set_ir_version(std::min(model.ir_version(),
+                                std::max(ir_version_for(graph.opset()), kOldestRuntimesVersion)));
+  return model.SerializeAsString();
 }
 
 void infer_types(Graph& graph) {
-  std::vector<NamedTensor> large;
-  ::onnx::ModelProto model = skeleton(graph, large);
-  repeat_small_constants(*model.mutable_graph(), graph, false);
-
-  try {
-    const ::onnx::ShapeInferenceOptions lenient(/*check_type_val=*/false, /*strict_mode_val=*/0,
-                                                /*data_prop_val=*/true);
-    const BoundedSchemas schemas;
-    ::onnx::shape_inference::InferShapes(model, &schemas, lenient);
-  } catch (const std::exception&) {  // what was inferred until then holds
+  infer_with_libonnx(graph);
+  if (complete_element_types(graph)) {
+    infer_with_libonnx(graph);
+    complete_element_types(graph);
   }
-  collect_types(model.graph(), graph);
 }
 
 bool expand_definitions(Graph& graph, const std::function<bool(const Node&)>& wanted) {

@@ -19,9 +19,15 @@ using TensorLoader = std::function<Tensor(const ::onnx::TensorProto&, DType, con
 Graph to_graph(::onnx::ModelProto& model, const TensorLoader& load,
                std::vector<std::string>& warnings);
 ValueType to_value_type(const ::onnx::TypeProto& type);
+void set_dims(::onnx::TensorShapeProto& shape, const std::vector<Dim>& dims);
+
+enum class Purpose : uint8_t {
+  Running,
+  Inference,  ///< which must trust neither default values nor ops of an unknown form
+};
 
 /// Large constants are left out, and listed in `large`.
-::onnx::ModelProto to_message(const Graph& graph, std::vector<NamedTensor>& large);
+::onnx::ModelProto to_message(const Graph& graph, Purpose purpose, std::vector<NamedTensor>& large);
 /// With a name, a type and a shape, but no data.
 ::onnx::TensorProto tensor_header(const std::string& name, DType dtype, const Shape& shape);
 /// Refers to data that is kept elsewhere.

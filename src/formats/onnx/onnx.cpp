@@ -1,35 +1,55 @@
 #include "formats/onnx/onnx.h"
 
 #include <algorithm>
+#include <mutex>
 #include <set>
 
 #include "base/error.h"
 #include "formats/onnx/decoding_nodes.h"
 #include "formats/onnx/file.h"
+#include "formats/onnx/libonnx.h"
+#include "formats/onnx/versions.h"
+#include "graph/op_kinds.h"
+#include "graph/passes/dequantize.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/raise_opset.h"
 #include "model/graph_model.h"
 
 namespace snugfit::onnx_format {
 namespace {
 
+/// In the metadata of a graph that was read from a file with --standard-ops, until it is written.
+constexpr const char* kStandardOpsKey = "snugfit.standard_ops";
+
+bool uses_runtime_ops(const Graph& graph) {
+  return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
+}
+
 std::string opset_text(const Graph& graph) {
   std::string text = fmt::format("opset {}", graph.opset());
-  return graph.opsets.contains("com.microsoft") ? text + " and ONNX Runtime's ops" : text;
+  return uses_runtime_ops(graph) ? text + " and ONNX Runtime's ops" : text;
 }
 
 /// Its graph has plain constants. Compressed weights are taken out of their decoding nodes on
 /// reading and put back on writing, so that everything between sees an ordinary model.
 class OnnxModel final : public GraphModel {
  public:
-  OnnxModel(Graph plain, Graph written)
+  OnnxModel(Graph plain, Graph written, int64_t ir_version)
       : GraphModel(std::move(plain)), written_(std::move(written)) {
     format = "onnx";
     minimum_os = opset_text(written_);
+    minimum_runtime = onnx_format::minimum_runtime(written_, ir_version);
   }
 
+  Graph lift() const override {
+    Graph graph = GraphModel::lift();
+    graph.metadata.erase(kStandardOpsKey);
+    return graph;
+  }
   Graph runnable() const override { return written_; }
 
   Encodings encodings;
+  bool keeps_standard_ops = false;
 
  private:
   Graph written_;
@@ -41,20 +61,28 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
   const std::map<std::string, Decoded> compressed = remove_decoding_nodes(plain);
   std::map<std::string, std::vector<std::string>> aliases;
   if (compressed.empty()) merge_equal_constants(plain, &aliases);
+  const std::map<std::string, int64_t> float_bytes = store_fake_quantized_codes(plain);
+  const auto suits_kernel = [](const auto& entry) {
+    return PackedWeight(entry.second.encoding).kernel_block() > 0;
+  };
+  if (std::ranges::any_of(compressed, suits_kernel) && !uses_runtime_ops(file.graph))
+    plain.metadata[kStandardOpsKey];
 
-  auto model = std::make_shared<OnnxModel>(std::move(plain), std::move(file.graph));
+  auto model =
+      std::make_shared<OnnxModel>(std::move(plain), std::move(file.graph), file.ir_version);
   model->files = std::move(file.data_files);
   model->warnings = std::move(file.warnings);
   std::ranges::move(unread_input_warnings(model->graph()), std::back_inserter(model->warnings));
   for (Constant& constant : model->constants) {
     if (auto names = aliases.extract(constant.name)) constant.aliases = std::move(names.mapped());
+    if (const auto bytes = float_bytes.find(constant.name); bytes != float_bytes.end())
+      constant.stored_bytes = bytes->second;
     const auto found = compressed.find(constant.name);
     if (found == compressed.end()) continue;
     const auto& [encoding, parts] = found->second;
     model->encodings[constant.name] = encoding;
     constant.compression = {format_as(encoding.scheme), encoding.scheme.information_bits(), parts};
-    constant.stored_bytes = 0;
-    for (const NamedTensor& part : parts) constant.stored_bytes += part.tensor.size_bytes();
+    constant.stored_bytes = size_of_parts(*constant.compression);
   }
   return model;
 }
@@ -62,12 +90,22 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
 class OnnxWriter final : public Writer {
  public:
   OnnxWriter(std::shared_ptr<const OnnxModel> model, const Options& options)
-      : model_(std::move(model)), standard_ops_(options.standard_ops) {
+      : model_(std::move(model)),
+        standard_ops_(options.standard_ops || model_->keeps_standard_ops) {
     if (!options.target.empty())
-      fail("--target does not apply to ONNX, whose opset snugfit never raises");
+      fail("--target does not apply to ONNX, whose opset follows its source's");
   }
 
   void require_storable(const Scheme& /*scheme*/) const override {}
+
+  std::string obstacle(const Constant& weight, const Scheme& /*scheme*/) const override {
+    if (!is_other_tools(weight)) return {};
+    std::call_once(lifted_once_, [&] { lifted_ = model_->lift().constants; });
+    const auto found = lifted_.find(weight.name);
+    return found != lifted_.end() && is_float(found->second.dtype())
+               ? ""
+               : "ops read its codes in several ways, so it stays as it is";
+  }
 
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& magnitudes) const override {
@@ -84,15 +122,15 @@ class OnnxWriter final : public Writer {
       if (PackedWeight(encoding).kernel_block() > 0) return encoding;
     }
     const Scheme fitted = fit_groups(scheme, layout);
-    const bool halves = dtype == DType::Float16 ||
-                        (fitted.grouping == Grouping::Block && magnitudes.suit_float16_scales());
+    const bool halves = (dtype == DType::Float16 || fitted.grouping == Grouping::Block) &&
+                        magnitudes.suit_float16_scales();
     return {fitted, layout, halves ? DType::Float16 : DType::Float32, dtype,
             /*signed_scales=*/true};
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
     Draft draft;
-    Graph graph = model_->graph();
+    Graph graph = graph_for(assignments);
     Encodings encodings;
     std::vector<EntryGroup> groups;
     for (size_t i = 0; i < assignments.size(); ++i) {
@@ -110,6 +148,9 @@ class OnnxWriter final : public Writer {
         encodings[constant.name] = {Scheme{Method::Float, 16}, constant.weight_layout(),
                                     DType::Float16, constant.values.dtype()};
         produce = [&assignment] { return std::vector{assignment.values.bytes()}; };
+      } else if (assignment.action == Action::Keep && is_other_tools(constant)) {
+        draft.constant_bytes.back() = size_of_parts(*constant.compression);
+        continue;
       } else if (assignment.action == Action::Keep && constant.compression) {
         encodings[constant.name] = model_->encodings.at(constant.name);
         produce = [&constant] { return part_bytes(constant.compression->parts); };
@@ -126,15 +167,35 @@ class OnnxWriter final : public Writer {
         draft.constant_bytes.back() += entry.size_bytes();
       }
     }
+    if (!encodings.empty()) raise_opset(graph, {.infer_types = infer_types});
     add_decoding_nodes(graph, encodings, standard_ops_);
     draft.minimum_os = opset_text(graph);
+    draft.minimum_runtime = minimum_runtime(graph, ir_version_of(graph));
     lay_out_file(graph, std::move(groups), draft);
     return draft;
   }
 
  private:
+  bool is_other_tools(const Constant& constant) const {
+    return constant.compression && !model_->encodings.contains(constant.name);
+  }
+
+  /// Another tool's weight that gets new values loses its quantized ops.
+  Graph graph_for(const std::vector<Assignment>& assignments) const {
+    Graph graph = model_->graph();
+    graph.metadata.erase(kStandardOpsKey);
+    std::set<std::string> replaced;
+    for (size_t i = 0; i < assignments.size(); ++i)
+      if (assignments[i].action != Action::Keep && is_other_tools(model_->constants[i]))
+        replaced.insert(model_->constants[i].name);
+    if (!replaced.empty()) dequantize(graph, &replaced);
+    return graph;
+  }
+
   std::shared_ptr<const OnnxModel> model_;
   bool standard_ops_;
+  mutable std::once_flag lifted_once_;
+  mutable std::map<std::string, Tensor> lifted_;
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
@@ -148,7 +209,9 @@ std::shared_ptr<Model> lower(Graph graph, const Options& /*options*/, const Grap
   for (const Node& node : graph.main.nodes)
     for (const std::string& name : node.outputs)
       if (node.domain.empty() && !outputs.contains(name)) graph.types.erase(name);
-  return std::make_shared<OnnxModel>(graph, graph);
+  auto model = std::make_shared<OnnxModel>(graph, graph, ir_version_of(graph));
+  model->keeps_standard_ops = graph.metadata.contains(kStandardOpsKey);
+  return model;
 }
 
 }  // namespace

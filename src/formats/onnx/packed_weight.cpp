@@ -5,7 +5,7 @@
 
 #include "base/bit_packing.h"
 #include "base/error.h"
-#include "codec/codec.h"
+#include "codec/transcode.h"
 #include "codec/trits.h"
 
 namespace snugfit::onnx_format {
@@ -108,18 +108,22 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
   return parts;
 }
 
-Encoded PackedWeight::unpack(const std::vector<NamedTensor>& parts) const {
+Bytes PackedWeight::unpack_codes(const std::vector<NamedTensor>& parts) const {
   const int64_t count = encoding_.layout.count();
-  Encoded encoded{.encoding = encoding_};
-  encoded.zeros.assign(encoding_.scale_count(), encoding_.middle_code());
+  Bytes all;
   for (size_t i = 0; const Plane& plane : planes()) {
     const Bytes stored = parts[i++].tensor.bytes();
     const Bytes codes = encoding_.scheme.method == Method::Ternary
                             ? unpack_trits(stored.span(), count, TritForm::Code)
                             : unpack_bits(stored, count, plane.bits);
-    encoded.codes =
-        plane.lowest_bit == 0 ? codes : with_higher_bits(encoded.codes, codes, plane.lowest_bit);
+    all = plane.lowest_bit == 0 ? codes : with_higher_bits(all, codes, plane.lowest_bit);
   }
+  return all;
+}
+
+Encoded PackedWeight::unpack_tables(const std::vector<NamedTensor>& parts) const {
+  Encoded encoded{.encoding = encoding_};
+  encoded.zeros.assign(encoding_.scale_count(), encoding_.middle_code());
   for (const auto& [suffix, part] : parts) {
     if (suffix == ".s") encoded.scales = to_floats(part);
     if (suffix == ".p") encoded.palettes = to_floats(part);
@@ -133,11 +137,10 @@ Encoded PackedWeight::unpack(const std::vector<NamedTensor>& parts) const {
   return encoded;
 }
 
-Tensor PackedWeight::decode(std::vector<NamedTensor> parts) const {
-  return Tensor::deferred(encoding_.decoded_type, encoding_.layout.shape(),
-                          [packed = *this, parts = std::move(parts)] {
-                            return snugfit::decode(packed.unpack(parts)).bytes();
-                          });
+Tensor PackedWeight::decode(const std::vector<NamedTensor>& parts) const {
+  return decode_on_demand(
+      encoding_, [packed = *this, parts] { return packed.unpack_tables(parts); },
+      [packed = *this, parts] { return packed.unpack_codes(parts); });
 }
 
 }  // namespace snugfit::onnx_format

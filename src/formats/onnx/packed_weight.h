@@ -34,11 +34,12 @@ class PackedWeight {
   std::vector<Entry> entries() const;
   std::vector<Bytes> pack(const Encoded& encoded) const;
   /// Lazy. `parts` match `entries`.
-  Tensor decode(std::vector<NamedTensor> parts) const;
+  Tensor decode(const std::vector<NamedTensor>& parts) const;
 
  private:
   int64_t zero_bytes_per_row() const;
-  Encoded unpack(const std::vector<NamedTensor>& parts) const;
+  Bytes unpack_codes(const std::vector<NamedTensor>& parts) const;
+  Encoded unpack_tables(const std::vector<NamedTensor>& parts) const;
 
   Encoding encoding_;
 };

@@ -5,6 +5,7 @@
 #include "formats/onnx/file.h"
 #include "formats/onnx/inline_functions.h"
 #include "formats/onnx/messages.h"
+#include "formats/onnx/versions.h"
 #include "formats/onnx/wire.h"
 
 namespace snugfit::onnx_format {
@@ -75,8 +76,9 @@ ReadFile read_file(const fs::path& path) {
     fail("is damaged: it is not a valid ONNX message");
   inline_functions(model);
   DataLoader loader(path.parent_path(), std::move(skeleton.payloads));
-  ReadFile result;
+  ReadFile result{.ir_version = model.ir_version()};
   result.graph = to_graph(model, std::bind_front(&DataLoader::load, &loader), result.warnings);
+  set_aside_unknown_forms(result.graph);
   result.data_files = loader.paths();
   return result;
 }

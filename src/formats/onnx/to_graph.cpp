@@ -5,7 +5,9 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "formats/onnx/messages.h"
+#include "formats/onnx/sort_nodes.h"
 #include "graph/editing.h"
+#include "graph/op_kinds.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -39,6 +41,32 @@ Bytes inline_bytes(const TensorProto& tensor, DType dtype) {
 
 std::string standard_domain(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
+bool reads_as_weight(const Node& node, const std::string& name) {
+  if (is_any(node, {"Gather", "Transpose", "QuantizeLinear", "DequantizeLinear"}))
+    return node.input(0) == name;
+  if (is_any(node, {"QLinearConv", "QLinearMatMul"})) return node.input(3) == name;
+  return node.input(1) == name &&
+         (node.domain == kRuntimeDomain ||
+          is_any(node, {"Conv", "ConvInteger", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM",
+                        "MatMul", "MatMulInteger", "RNN"}));
+}
+
+/// Whether some initializers are weights, and each of those is an input too.
+bool lists_every_weight(const Graph& graph, const std::vector<std::string>& initializers) {
+  const GraphIndex index(graph);
+  const std::unordered_set<std::string> inputs(graph.main.inputs.begin(), graph.main.inputs.end());
+  bool has_weights = false;
+  for (const std::string& name : initializers) {
+    const Tensor* tensor = graph.constant(name);
+    const auto reads = [&](const Node* user) { return reads_as_weight(*user, name); };
+    if (tensor == nullptr || tensor->rank() < 2 || std::ranges::none_of(index.users(name), reads))
+      continue;
+    if (!inputs.contains(name)) return false;
+    has_weights = true;
+  }
+  return has_weights;
+}
+
 class Reader {
  public:
   Reader(const TensorLoader& load, std::vector<std::string>& warnings)
@@ -52,10 +80,11 @@ class Reader {
       fail("has no graph or no opset; it may be damaged or cut short");
     graph_.opsets.try_emplace("", 11);
     for (const auto& entry : model.metadata_props()) graph_.metadata[entry.key()] = entry.value();
+    for (const auto& initializer : model.graph().initializer())
+      initializers_.push_back(initializer.name());
+    sort_nodes(*model.mutable_graph());
     graph_.main = read_body(*model.mutable_graph(), true);
-    if (overridable_ > 0 && model.ir_version() >= 4)
-      warnings_.push_back(
-          fmt::format("{} inputs have default values, and are taken as constants", overridable_));
+    settle_defaults(model.ir_version());
     model.clear_graph();
     model.clear_opset_import();
     model.clear_metadata_props();
@@ -177,14 +206,52 @@ class Reader {
     }
   }
 
+  /// The doc strings and metadata of a body's inputs and outputs, which its opaque message keeps.
+  std::vector<::onnx::ValueInfoProto> notes_on_ports(const ::onnx::GraphProto& message) const {
+    std::vector<::onnx::ValueInfoProto> notes;
+    for (const auto* ports : {&message.input(), &message.output()}) {
+      for (const auto& port : *ports) {
+        if (port.doc_string().empty() && port.metadata_props_size() == 0) continue;
+        notes.push_back(port);
+        notes.back().set_name(resolve(port.name()));
+        notes.back().clear_type();
+      }
+    }
+    return notes;
+  }
+
+  /// An input that has an initializer takes it as its default value. But before IR version 4 every
+  /// constant had to be listed as an input, and some exporters still list them all.
+  void settle_defaults(int64_t ir_version) {
+    std::vector<std::string>& inputs = graph_.main.inputs;
+    std::vector<std::string> listed;
+    std::ranges::copy_if(inputs, std::back_inserter(listed),
+                         [&](const std::string& name) { return graph_.constants.contains(name); });
+    if (listed.empty()) return;
+    if (ir_version >= 4 && !lists_every_weight(graph_, initializers_)) {
+      for (const std::string& name : listed) {
+        if (!graph_.types[name].dtype) graph_.types[name] = graph_.type_of(name);
+        graph_.input_defaults.insert(graph_.constants.extract(name));
+      }
+      return;
+    }
+    std::erase_if(inputs, [&](const std::string& name) { return graph_.constants.contains(name); });
+    constexpr size_t kShown = 5;
+    if (ir_version >= 4)
+      warnings_.push_back(fmt::format(
+          "it lists all its weights as inputs, so its inputs with default values are taken as "
+          "constants: {}{}",
+          fmt::join(std::span(listed).first(std::min(listed.size(), kShown)), ", "),
+          listed.size() > kShown ? fmt::format(" and {} more", listed.size() - kShown) : ""));
+  }
+
   Body read_body(::onnx::GraphProto& message, bool is_main) {
     Body body;
     scopes_.emplace_back();
     read_initializers(message, body);
     for (const auto& input : message.input()) {
-      if (is_main && scopes_.back().contains(input.name()))
-        ++overridable_;
-      else
+      if (!is_main || !scopes_.back().contains(input.name()) ||
+          graph_.constants.contains(input.name()))
         body.inputs.push_back(define(input.name()));
     }
     if (is_main)  // its names are the ones that users know, so they are never the ones renamed
@@ -196,13 +263,14 @@ class Reader {
       for (const auto& info : *infos)
         if (scopes_.back().contains(info.name()))
           graph_.types[resolve(info.name())] = to_value_type(info.type());
+    const auto notes = notes_on_ports(message);
     scopes_.pop_back();
     message.clear_node();
     message.clear_initializer();
     message.clear_sparse_initializer();
     message.clear_input();
     message.clear_output();
-    message.clear_value_info();
+    message.mutable_value_info()->Assign(notes.begin(), notes.end());
     body.opaque = message.SerializeAsString();
     return body;
   }
@@ -212,8 +280,8 @@ class Reader {
   Graph graph_;
   std::vector<Scope> scopes_;
   std::unordered_set<std::string> used_;
+  std::vector<std::string> initializers_;  ///< of the main graph
   int64_t renames_ = 0;
-  int64_t overridable_ = 0;
 };
 
 }  // namespace

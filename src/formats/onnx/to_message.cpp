@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "formats/onnx/messages.h"
+#include "formats/onnx/versions.h"
 #include "formats/onnx/wire.h"
 #include "graph/editing.h"
 
@@ -21,23 +22,18 @@ void restore(google::protobuf::MessageLite& message, const std::string& opaque) 
   return message;
 }
 
-/// The first version of the file format that has the opset.
-int64_t ir_version_for(int64_t opset) {
-  constexpr std::array<std::pair<int64_t, int64_t>, 8> kSince{
-      {{25, 13}, {24, 12}, {23, 11}, {21, 10}, {19, 9}, {15, 8}, {12, 7}, {11, 6}}};
-  for (const auto& [first_opset, version] : kSince)
-    if (opset >= first_opset) return version;
-  return 4;  // from which on a constant need not be listed as an input
-}
-
 class Writer {
  public:
-  explicit Writer(const Graph& graph) : graph_(graph) {}
+  Writer(const Graph& graph, Purpose purpose) : graph_(graph), purpose_(purpose) {}
 
   void write_body(const Body& body, ::onnx::GraphProto& message) {
     restore(message, body.opaque);
     if (message.name().empty()) message.set_name("graph");
-    for (const std::string& input : body.inputs) describe(input, input, *message.add_input());
+    std::unordered_map<std::string, ::onnx::ValueInfoProto> notes;
+    for (const auto& note : message.value_info()) notes[note.name()] = note;
+    message.clear_value_info();
+    for (const std::string& input : body.inputs)
+      describe(input, input, *message.add_input() = notes[input]);
     const std::unordered_set<std::string_view> outputs(body.outputs.begin(), body.outputs.end());
     std::unordered_set<std::string_view> unreturned;
     for (const Node& node : body.nodes) {
@@ -55,7 +51,7 @@ class Writer {
       const bool is_own = &body == &graph_.main || unreturned.erase(output) > 0;
       const std::string name = is_own ? output : fmt::format("{}/returned_{}", output, ++copies_);
       if (!is_own) write_node({"Identity", {output}, {name}}, *message.add_node());
-      describe(name, output, *message.add_output());
+      describe(name, output, *message.add_output() = notes[output]);
     }
   }
 
@@ -70,15 +66,7 @@ class Writer {
     }
     auto& tensor = *info.mutable_type()->mutable_tensor_type();
     tensor.set_elem_type(static_cast<int32_t>(onnx_type_code(*type.dtype)));
-    if (!type.dims) return;
-    auto& shape = *tensor.mutable_shape();
-    for (const Dim& dim : *type.dims) {
-      auto& written = *shape.add_dim();
-      if (dim.is_known())
-        written.set_dim_value(dim.size);
-      else if (!dim.symbol.empty())
-        written.set_dim_param(dim.symbol);
-    }
+    if (type.dims) set_dims(*tensor.mutable_shape(), *type.dims);
   }
 
   void write_attribute(const Attribute& attribute, AttributeProto& message) {
@@ -113,10 +101,11 @@ class Writer {
 
   void write_node(const Node& node, ::onnx::NodeProto& message) {
     if (!node.opaque.empty()) restore(message, node.opaque);
-    message.set_op_type(node.op);
+    const bool is_unknown = node.domain == kUnknownFormDomain;
+    message.set_op_type(is_unknown && purpose_ == Purpose::Inference ? "Unknown" : node.op);
     // ONNX Runtime refuses two nodes of one name.
     if (!node.name.empty() && node_names_.insert(node.name).second) message.set_name(node.name);
-    if (!node.domain.empty()) message.set_domain(node.domain);
+    if (!node.domain.empty() && !is_unknown) message.set_domain(node.domain);
     for (const std::string& input : node.inputs) message.add_input(input);
     for (const std::string& output : node.outputs) message.add_output(output);
     for (const auto& [key, attribute] : node.attributes) {
@@ -127,11 +116,22 @@ class Writer {
   }
 
   const Graph& graph_;
+  Purpose purpose_;
   std::unordered_set<std::string> node_names_;
   int64_t copies_ = 0;
 };
 
 }  // namespace
+
+void set_dims(::onnx::TensorShapeProto& shape, const std::vector<Dim>& dims) {
+  for (const Dim& dim : dims) {
+    auto& written = *shape.add_dim();
+    if (dim.is_known())
+      written.set_dim_value(dim.size);
+    else if (!dim.symbol.empty())
+      written.set_dim_param(dim.symbol);
+  }
+}
 
 ::onnx::TensorProto tensor_header(const std::string& name, DType dtype, const Shape& shape) {
   ::onnx::TensorProto message;
@@ -148,11 +148,12 @@ void add_external_entry(::onnx::TensorProto& tensor, std::string_view key, std::
   entry.set_value(value);
 }
 
-::onnx::ModelProto to_message(const Graph& graph, std::vector<NamedTensor>& large) {
+::onnx::ModelProto to_message(const Graph& graph, Purpose purpose,
+                              std::vector<NamedTensor>& large) {
   ::onnx::ModelProto model;
   restore(model, graph.opaque);
   if (graph.opaque.empty()) model.set_producer_name("snugfit");
-  model.set_ir_version(std::max<int64_t>(model.ir_version(), ir_version_for(graph.opset())));
+  model.set_ir_version(ir_version_of(graph));
   for (const auto& [domain, version] : graph.opsets) {
     auto& opset = *model.add_opset_import();
     opset.set_domain(domain);
@@ -163,13 +164,16 @@ void add_external_entry(::onnx::TensorProto& tensor, std::string_view key, std::
     entry.set_key(key);
     entry.set_value(value);
   }
-  Writer(graph).write_body(graph.main, *model.mutable_graph());
-  for (const auto& [name, tensor] : graph.constants) {
+  Writer(graph, purpose).write_body(graph.main, *model.mutable_graph());
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
     if (tensor.size_bytes() > kLargestInlineBytes)
       large.push_back({name, tensor});
     else
       *model.mutable_graph()->add_initializer() = inline_tensor(name, tensor);
-  }
+  };
+  for (const auto& [name, tensor] : graph.constants) add(name, tensor);
+  if (purpose != Purpose::Inference)
+    for (const auto& [name, tensor] : graph.input_defaults) add(name, tensor);
   return model;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <optional>
+#include <set>
 
 #include "base/text.h"
 #include "graph/editing.h"
@@ -49,20 +50,19 @@ struct Equation {
   std::string result;
 };
 
-std::optional<Equation> parse(const Node& node, const Graph& graph) {
-  std::string text = node.get<std::string>("equation", "");
+std::optional<Equation> parse(std::string text, const std::vector<ValueType>& inputs) {
   std::erase(text, ' ');
   const size_t arrow = text.find("->");
   const auto terms = split(std::string_view(text).substr(0, arrow), ',');
-  if (terms.size() != node.inputs.size()) return {};
+  if (terms.size() != inputs.size()) return {};
   Equation equation;
   int64_t broadcast_axes = 0;
   std::string all;
   for (size_t i = 0; i < terms.size(); ++i) {
-    const std::optional<Shape> sizes = graph.type_of(node.inputs[i]).sizes();
+    const std::optional<Shape> sizes = inputs[i].sizes();
     if (!is_term(terms[i]) || (!sizes && has(terms[i], '.'))) return {};
     const int64_t unnamed = sizes ? std::ssize(*sizes) - std::ssize(spelled_out(terms[i], 0)) : 0;
-    Operand operand{node.inputs[i], spelled_out(terms[i], unnamed)};
+    Operand operand{{}, spelled_out(terms[i], unnamed)};
     if (sizes && sizes->size() != operand.labels.size()) return {};
     for (size_t axis = 0; axis < operand.labels.size(); ++axis)
       operand.sizes[operand.labels[axis]] = sizes ? (*sizes)[axis] : -1;
@@ -82,6 +82,22 @@ std::optional<Equation> parse(const Node& node, const Graph& graph) {
   };
   if (!is_term(result) || !std::ranges::all_of(equation.result, is_valid)) return {};
   return equation;
+}
+
+std::optional<Equation> parse(const Node& node, const Graph& graph) {
+  std::vector<ValueType> inputs;
+  for (const std::string& input : node.inputs) inputs.push_back(graph.type_of(input));
+  std::optional<Equation> equation = parse(node.get<std::string>("equation", ""), inputs);
+  for (size_t i = 0; equation && i < inputs.size(); ++i)
+    equation->operands[i].value = node.inputs[i];
+  return equation;
+}
+
+/// As two operands broadcast. An unknown size may be 1.
+Dim broadcast(const Dim& a, const Dim& b) {
+  if (a == b || b.size == 1) return a;
+  if (a.size == 1 || b.is_known()) return b;
+  return a.is_known() ? a : Dim();
 }
 
 class Expander {
@@ -143,10 +159,10 @@ class Expander {
   }
 
   /// An axis of size 1 broadcasts, which the inner axis of MatMul does not.
-  void drop_broadcast_axes(Operand& operand, const Operand& other) {
+  void drop_broadcast_axes(Operand& operand, const Operand& other, const std::string& needed) {
     sum_all_but(operand, those(operand.labels, [&](char label) {
                   return operand.sizes.at(label) != 1 || !has(other.labels, label) ||
-                         other.sizes.at(label) <= 1;
+                         (other.sizes.at(label) <= 1 && has(needed, label));
                 }));
   }
 
@@ -183,8 +199,8 @@ class Expander {
   Operand multiplied(Operand a, Operand b, const std::string& needed) {
     // Lowerings know a weight as the second operand of MatMul.
     if (builder_.graph().constant(a.value) != nullptr) std::swap(a, b);
-    drop_broadcast_axes(a, b);
-    drop_broadcast_axes(b, a);
+    drop_broadcast_axes(a, b, needed);
+    drop_broadcast_axes(b, a, needed);
     sum_all_but(a, needed + b.labels);
     sum_all_but(b, needed + a.labels);
     const std::string shared = those(a.labels, [&](char label) { return has(b.labels, label); });
@@ -216,6 +232,33 @@ class Expander {
 };
 
 }  // namespace
+
+std::optional<std::vector<Dim>> einsum_dims(const std::string& equation,
+                                            const std::vector<ValueType>& inputs) {
+  const std::optional<Equation> parsed = parse(equation, inputs);
+  if (!parsed) return std::nullopt;
+  std::vector<Dim> dims(parsed->result.size(), Dim{1});
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::string& labels = parsed->operands[i].labels;
+    for (size_t axis = 0; axis < labels.size(); ++axis)
+      if (const size_t place = parsed->result.find(labels[axis]); place != std::string::npos)
+        dims[place] = broadcast(dims[place], inputs[i].dims ? (*inputs[i].dims)[axis] : Dim());
+  }
+  return dims;
+}
+
+bool has_unequal_ellipses(const Node& einsum, const Graph& graph) {
+  const std::optional<Equation> equation = parse(einsum, graph);
+  if (!equation) return false;
+  const std::string text = einsum.get<std::string>("equation", "");
+  const auto terms = split(std::string_view(text).substr(0, text.find("->")), ',');
+  std::set<int64_t> ranks;
+  for (size_t i = 0; i < terms.size() && i < equation->operands.size(); ++i)
+    if (has(terms[i], '.'))
+      ranks.insert(std::ranges::count_if(equation->operands[i].labels,
+                                         [](char label) { return label <= kLastBroadcastLabel; }));
+  return ranks.size() > 1;
+}
 
 bool expand_einsum(Graph& graph) {
   return rewrite_nodes(graph, [&](const Node& node, GraphBuilder& builder) {

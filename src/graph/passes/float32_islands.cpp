@@ -166,8 +166,8 @@ class Analysis {
   bool starts_island(const Node& node) const {
     const Tensor* fill = node.is("ConstantOfShape") ? node.find<Tensor>("value") : nullptr;
     return (node.is("Cast") && is_integer(dtype(node.input(0)))) ||
-           is_any(node, {"Range", "CumSum", "ReduceSumSquare"}) || is_summed_square(node) ||
-           (fill != nullptr && exceeds_float16(*fill)) ||
+           is_any(node, {"Range", "CumSum", "ReduceSumSquare", "DynamicQuantizeLinear"}) ||
+           is_summed_square(node) || (fill != nullptr && exceeds_float16(*fill)) ||
            std::ranges::any_of(node.outputs,
                                [&](const std::string& name) { return keep_.contains(name); });
   }

@@ -5,14 +5,17 @@
 #include "base/error.h"
 #include "base/platform.h"
 #include "base/strided.h"
+#include "codec/weight_codes.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "graph/passes/dequantize.h"
 #include "graph/passes/passes.h"
 
 namespace snugfit {
 namespace {
 
 constexpr int64_t kAllowedGrowthBytes = 1 << 16;
+constexpr int64_t kSmallBytes = 1 << 10;
 constexpr int64_t kBatchBytes = int64_t{64} << 20;
 
 /// Python's slice, for a step of 1.
@@ -88,6 +91,9 @@ class Folder {
     if (node.is("Cast") && type.dtype == DType::Float32 && tensor.dtype() != DType::Float64 &&
         is_numeric(tensor.dtype()))
       return cast(tensor, DType::Float32);
+    if (node.is("Cast") && type.dtype == DType::Float16 && codes_of(tensor))
+      return cast(tensor, DType::Float16);
+    if (node.is("Identity")) return tensor;
     if (!node.is("Transpose")) return std::nullopt;
     Shape axes(tensor.rank());
     std::iota(axes.rbegin(), axes.rend(), 0);
@@ -106,6 +112,7 @@ class Folder {
       return name.empty() || is_numeric(graph_.type_of(name).dtype.value_or(DType::String));
     };
     return node.domain.empty() && !is_random(node) && !has_bodies(node) && !node.inputs.empty() &&
+           !decodes_codes(node, graph_, index_) &&
            !(node.is("Identity") && index_.is_output(node.output())) &&
            std::ranges::all_of(node.inputs,
                                [&](const std::string& name) { return is_known(name); }) &&
@@ -138,6 +145,18 @@ class Folder {
     return growth > kAllowedGrowthBytes;
   }
 
+  /// Whether its results, as floats, would take more room than a compressed weight that it reads.
+  bool would_decode(const Node& node) const {
+    int64_t bytes = 0;
+    for (const std::string& output : node.outputs) bytes += bytes_of_value(output).value_or(0);
+    return std::ranges::any_of(node.inputs, [&](const std::string& input) {
+      const auto found = values_.find(input);
+      const auto stored = found != values_.end() ? codes_of(found->second) : std::nullopt;
+      return stored && stored->codes.rank() >= 2 && bytes > kSmallBytes &&
+             8 * bytes > stored->codes.count() * stored->bits;
+    });
+  }
+
   void consider(const Node& node) {
     if (node.output().empty()) return;
     if (std::optional<Tensor> sizes = known_sizes(node)) {
@@ -149,6 +168,7 @@ class Folder {
       values_.emplace(node.output(), std::move(*tensor));
       return;
     }
+    if (would_decode(node)) return;
     // Only a result of known size is computed; the next round knows more.
     const bool may_be_huge = is_any(node, {"ConstantOfShape", "Expand", "Tile", "Range", "OneHot",
                                            "Pad", "Resize", "Upsample"});

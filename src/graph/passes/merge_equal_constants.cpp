@@ -1,3 +1,4 @@
+#include "codec/weight_codes.h"
 #include "graph/editing.h"
 #include "graph/passes/passes.h"
 
@@ -9,7 +10,8 @@ bool merge_equal_constants(Graph& graph, std::map<std::string, std::vector<std::
   std::vector<std::string> names;
   std::vector<Tensor> tensors;
   for (const auto& [name, tensor] : graph.constants) {
-    if (index.is_output(name) || (aliases == nullptr && tensor.size_bytes() > kSmallBytes))
+    if (index.is_output(name) ||
+        (aliases == nullptr && (tensor.size_bytes() > kSmallBytes || codes_of(tensor))))
       continue;
     names.push_back(name);
     tensors.push_back(tensor);

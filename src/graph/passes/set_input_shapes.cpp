@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/suggestions.h"
 #include "graph/passes/passes.h"
 #include "graph/shape_options.h"
 
@@ -22,6 +23,19 @@ void set_shape(ValueType& type, const std::vector<SizeChoice>& axes,
   }
 }
 
+void require_symbol(const Graph& graph, const std::string& name) {
+  std::set<std::string> symbols;
+  for (const std::string& input : graph.main.inputs)
+    for (const Dim& dim : graph.type_of(input).dims.value_or(std::vector<Dim>()))
+      if (!dim.symbol.empty()) symbols.insert(dim.symbol);
+  if (symbols.contains(name)) return;
+  std::vector<std::string> known = graph.main.inputs;
+  known.insert(known.end(), symbols.begin(), symbols.end());
+  fail("there is no such input or dimension{}; the inputs are {}{}", did_you_mean(name, known),
+       fmt::join(graph.main.inputs, ", "),
+       symbols.empty() ? "" : fmt::format(", and the dimensions {}", fmt::join(symbols, ", ")));
+}
+
 }  // namespace
 
 void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes) {
@@ -33,12 +47,7 @@ void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes) {
       const std::string& name = option.name;
       if (std::ranges::count(inputs, name) > 0)
         return set_shape(graph.types[name], option.axes, symbols);
-      const bool is_symbol = std::ranges::any_of(inputs, [&](const std::string& input) {
-        return std::ranges::count(graph.type_of(input).dims.value_or(std::vector<Dim>()), name,
-                                  &Dim::symbol) > 0;
-      });
-      if (!is_symbol)
-        fail("there is no such input or dimension; the inputs are {}", fmt::join(inputs, ", "));
+      require_symbol(graph, name);
       if (option.axes.size() != 1) fail("a dimension has one size");
       if (const int64_t size = option.axes[0].fixed_size(); size >= 0) symbols[name] = size;
     });
@@ -49,6 +58,13 @@ void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes) {
       for (Dim& dim : *dims)
         if (const auto found = symbols.find(dim.symbol); found != symbols.end())
           dim = {found->second};
+  for (const auto& [name, value] : graph.input_defaults) {
+    const auto fits = [](int64_t size, int64_t own) { return size < 0 || size == own; };
+    const std::optional<Shape> sizes = graph.type_of(name).sizes();
+    if (!shapes.empty() && sizes && !std::ranges::equal(*sizes, value.shape(), fits))
+      fail("--shape makes the input \"{}\" {}, but its default value is {}", name,
+           shape_text(*sizes), shape_text(value.shape()));
+  }
 }
 
 }  // namespace snugfit

@@ -1,0 +1,78 @@
+#include "plan/keep_codes.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/floats.h"
+#include "codec/transcode.h"
+#include "plan/survey.h"
+
+namespace snugfit {
+namespace {
+
+/// With smaller blocks, the scales would take more room than int8 codes do.
+constexpr int64_t kSmallestBlock = 4;
+
+/// From the smallest to the largest.
+std::vector<Scheme> schemes_to_try(Scheme own) {
+  std::vector<Scheme> schemes{own};
+  if (own.method == Method::Ternary) own.method = Method::Affine;
+  for (; own.bits <= 8; ++own.bits) {
+    schemes.push_back(own);
+    if (own.method != Method::Affine) continue;
+    schemes.push_back(own);
+    schemes.back().asymmetric = true;
+  }
+  return schemes;
+}
+
+/// These make a writer choose fp16 for the tables only if that changes none of their entries.
+Magnitudes magnitudes_for(const WeightCodes& stored) {
+  const std::vector<float> scales = to_floats(stored.scales);
+  std::vector<float> halves = scales;
+  round_to(DType::Float16, halves);
+  return halves == scales ? Magnitudes{1, 1} : Magnitudes{HUGE_VALF, 0};
+}
+
+}  // namespace
+
+Decision keep_codes(const Constant& weight, const WeightCodes& stored, const Writer& writer) {
+  const std::optional<Scheme> own = scheme_of(stored, weight.weight_layout());
+  const bool has_tiny_blocks = own && own->grouping == Grouping::Block &&
+                               own->group_size * weight.weight_layout().taps() < kSmallestBlock;
+  if (own && !has_tiny_blocks) {
+    const Magnitudes magnitudes = magnitudes_for(stored);
+    for (const Scheme& scheme : schemes_to_try(*own)) {
+      if (!can_store(writer, scheme)) continue;
+      const Encoding encoding = writer.encoding_for(weight, scheme, magnitudes);
+      if (can_transcode(stored, encoding))
+        return {.action = Action::Encode,
+                .encoding = encoding,
+                .note = encoding.byte_palette ? "keeps its codes, with its palette rounded to int8"
+                                              : "compressed already, so it keeps its codes",
+                .compresses = true};
+    }
+  }
+  const Survey values = survey(weight.values);
+  if (!values.finite)
+    return {.warning = fmt::format("\"{}\" holds NaN or infinity, so it is no longer compressed",
+                                   weight.name)};
+  const Scheme int8{Method::Affine, 8, Grouping::Channel};
+  return {
+      .action = Action::Encode,
+      .encoding = writer.encoding_for(weight, int8, values.magnitudes),
+      .warning = fmt::format("this format cannot hold {} of \"{}\", so it is rounded to int8",
+                             own ? fmt::format("the {} codes", *own) : "the scales", weight.name),
+      .compresses = true};
+}
+
+bool can_store(const Writer& writer, const Scheme& scheme) {
+  try {
+    writer.require_storable(scheme);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace snugfit
