@@ -6,6 +6,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
+import scipy.stats
 
 import snugfit
 from support import mnn_node_cases
@@ -130,6 +131,8 @@ CONVOLUTIONS = [
     ("Conv", (8, 16, 3, 3), "pads=[1,1,1,1]"),
     ("Conv", (8, 16, 1, 1), "strides=[2,2]"),
     ("Conv", (8, 16, 3, 2), 'strides=[2,3], auto_pad="SAME_UPPER"'),
+    ("Conv", (8, 16, 4, 3), 'strides=[2,3], auto_pad="SAME_LOWER"'),
+    ("Conv", (4, 16, 2, 3, 2), 'strides=[2,2,1], auto_pad="SAME_UPPER"'),
     ("Conv", (12, 4, 3, 3), "group=4, pads=[0,1,2,0]"),
     ("Conv", (16, 1, 9), "group=16, pads=[4,4]"),
     ("Conv", (32, 1, 3, 3), "group=16, strides=[2,1]"),
@@ -189,6 +192,7 @@ def test_chains_between_convolutions(channels):
         ('mode="linear"', [2, 3]),
         ('mode="linear"', [0.6, 1.7]),
         ('mode="linear", coordinate_transformation_mode="align_corners"', [2, 3]),
+        ('mode="linear", coordinate_transformation_mode="align_corners"', [0.5, 1.5]),
         ('mode="cubic"', [1.5, 2]),
     ],
 )
@@ -256,6 +260,117 @@ def test_products_with_a_weight_on_either_side():
     text = """g (float[n,8,8] x) => (float[n,5,8] left, float[n,8,5] right, float[n,8] v) {
         left = MatMul(w, x)  t = Transpose(w)  right = MatMul(x, t)  v = MatMul(x, vector) }"""
     check(text, each(normal(1, 8, 8), normal(3, 8, 8)), w=weight(5, 8), vector=normal(8))
+
+
+@pytest.mark.parametrize("largest", [0, 1])
+@pytest.mark.parametrize("kind", ["float", "int64"])
+@pytest.mark.parametrize(("shape", "k"), [((3, 6, 2), 1), ((3, 40, 2), 7), ((1, 50000, 1), 50000)])
+def test_top_k_lists_ties_by_index(shape, k, kind, largest):
+    x = RANDOM.integers(0, max(3, k // 3), shape)
+    x = x.astype("f") - 1 if kind == "float" else x + 2**25
+    text = f"""g ({kind}[?,?,?] x, int64[1] n) => (v, i, w, j) {{
+        v, i = TopK<axis=1, largest={largest}>(x, k)  w, j = TopK<axis=1, largest={largest}>(x, n) }}"""
+    check(text, [{"x": x, "n": np.int64([k])}], k=np.int64([k]))
+
+
+@pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
+@pytest.mark.parametrize("kind", ["float", "int64"])
+def test_arg_extremes_of_ties_and_near_ties(op, kind):
+    x = RANDOM.integers(0, 3, (20, 37))
+    x = np.where(x > 1, np.inf, -x).astype("f") if kind == "float" else x + 2**28
+    text = f"""g ({kind}[?,?] x) => (a, b, c) {{
+        a = {op}(x)  b = {op}<axis=1>(x)  c = {op}<axis=1, select_last_index=1>(x) }}"""
+    check(text, each(x, -x))
+
+
+@pytest.mark.parametrize("mode", ["wrap", "reflect", "edge"])
+def test_padding_repeats_what_negative_amounts_leave(mode):
+    text = f'g (float[2,n] x, int64[4] p) => (y) {{ y = Pad<mode="{mode}">(x, p) }}'
+    snugfit.convert(save(text, opset=19), "given.mnn")
+    for before, after in [(-2, 3), (3, -1), (-1, -2), (9, -3), (7, 8)]:
+        x, pads = normal(2, 6), np.int64([0, before, 0, after])
+        snugfit.convert(save(text.replace(", int64[4] p", ""), opset=19, p=pads), "fixed.mnn")
+        kept = x[:, max(-before, 0) : 6 + min(after, 0)]
+        expected = np.pad(kept, [(0, 0), (max(before, 0), max(after, 0))], mode)
+        for path in ("given.mnn", "fixed.mnn"):
+            np.testing.assert_array_equal(Module(path)({"x": x, "p": pads})["y"], expected)
+
+
+def test_ranges_and_bounds_beyond_a_floats_precision():
+    text = "g (int64 a, int64 b, int64 step) => (y) { y = Range(a, b, step) }"
+    big = 2**26
+    cases = [(big + 1, big + 4, 1), (big + 7, big, -3), (0, big + 1, big // 2), (5, 2, 1)]
+    check(text, [dict(zip(("a", "b", "step"), map(np.array, c), strict=True)) for c in cases])
+
+
+@pytest.mark.full
+def test_places_beyond_a_floats_precision():
+    text = """g (int32[?,?] x, int64[n,2] nd, int32[n] values, int64[3,n] columns, int64[n,1] rows,
+            int64[1] start) => (a, b, c, d, e, f) {
+        a = GatherND(x, nd)  b = GatherElements<axis=1>(x, columns)  c = GatherElements(x, rows)
+        d = ScatterND(x, nd, values)  minus = Neg(b)  e = ScatterElements<axis=1>(x, columns, minus)
+        flat = Reshape(x, last)  f = Slice(flat, start, last) }"""
+    width = 2**23 + 9
+    columns = width - 1 - np.arange(3 * 33).reshape(3, 33)
+    sample = {
+        "x": np.arange(3 * width, dtype=np.int32).reshape(3, width),
+        "nd": np.stack([np.full(33, 2), columns[0]], 1),
+        "values": -np.arange(33, dtype=np.int32),
+        "columns": columns,
+        "rows": np.full((33, 1), -1),
+        "start": np.int64([2**24 + 1]),
+    }
+    check(text, [sample], last=np.int64([-1]))
+
+
+def test_a_recurrent_layer_with_no_steps_keeps_its_state():
+    text = """g (float[t,2,4] x, float[1,2,3] first) => (y, last) {
+        y, last = GRU<hidden_size=3>(x, w, r, "", "", first) }"""
+    check(
+        text,
+        [{"x": normal(4, 2, 4), "first": normal(1, 2, 3)}],
+        w=normal(1, 9, 4),
+        r=normal(1, 9, 3),
+    )
+    first = normal(1, 2, 3)
+    outputs = Module("out.mnn")({"x": normal(0, 2, 4), "first": first})
+    assert outputs["y"].shape == (0, 1, 2, 3)
+    np.testing.assert_array_equal(outputs["last"], first)
+
+
+def test_no_two_draws_share_their_numbers():
+    text = """g (float[n] x) => (a, b, c, d, steps) {
+        a = RandomNormalLike(x)  b = RandomNormalLike<mean=3.0, scale=2.0>(x)
+        c = RandomUniformLike(x)  d = RandomUniformLike<low=-1.0, high=3.0>(x)
+        steps = Loop<body = each (int64 i, bool go) => (bool on, float[n] e) {
+            on = Identity(go)  e = RandomNormalLike(x) }>(three, "") }"""
+    snugfit.convert(save(text, three=np.int64(3)), "out.mnn")
+    drawn = Module("out.mnn")({"x": normal(20000)})
+    normals = [drawn["a"], (drawn["b"] - 3) / 2, *drawn["steps"]]
+    uniforms = [drawn["c"], (drawn["d"] + 1) / 4]
+    for name, rows in (("norm", normals), ("uniform", uniforms)):
+        assert min(scipy.stats.kstest(row, name).pvalue for row in rows) > 1e-3
+    shifted = [np.roll(row, lag) for row in normals + uniforms for lag in range(8)]
+    assert np.abs(np.corrcoef(shifted) - np.eye(len(shifted))).max() < 0.04
+
+
+DEFINED_OPS = {
+    "Softsign(x)": 1,
+    "Shrink<bias=0.25, lambd=0.75>(x)": 9,
+    "ThresholdedRelu<alpha=0.5>(x)": 10,
+    "MeanVarianceNormalization(x)": 9,
+    "Celu(x)": 12,
+    "CastLike(x, x)": 15,
+    "Mish(x)": 18,
+    "GroupNormalization<num_groups=2>(x, s, s)": 21,
+}
+
+
+@pytest.mark.parametrize(("call", "since"), DEFINED_OPS.items())
+def test_ops_that_onnx_defines_by_others_convert_at_every_opset(call, since):
+    for opset in range(max(since, 7), 24):
+        text = f"g (float[2,4,3,n] x) => (y) {{ y = {call} }}"
+        check(text, each(normal(2, 4, 3, 5)), opset, s=normal(4))
 
 
 def test_outputs_that_are_inputs_constants_or_each_other():

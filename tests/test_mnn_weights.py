@@ -5,12 +5,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+import safetensors
 
 import snugfit
-from support.cli import by_name, contents, refusal, report, run
+from support.cli import by_name, contents, refusal, report, run, size_of
 from support.hard_values import must_compress, must_stay_exact, weight
-from support.mnn_runtime import MODES, Module, mnnconvert, relative_error
+from support.mnn_runtime import MODES, Module, describe, mnnconvert, relative_error
 from support.onnx_graphs import save
 from support.onnx_node_cases import run_onnx
 
@@ -136,6 +138,71 @@ def test_rows_that_blocks_do_not_divide(columns):
     assert "does not fit" in tensor.note
     assert tensor.encoding == ("int4-b16" if columns == 80 else "int4-channel")
     assert relative_error(as_mnn_sees("out.mnn", w.shape, "low memory")[0], w) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("columns", "encoding"),
+    [(80, "int4-channel-asym"), (144, "int4-channel-asym"), (96, "int4-b32-asym")],
+)
+@pytest.mark.parametrize("scheme", ["int4-asym", "int4-b16-asym"])
+def test_four_bits_with_offsets_take_blocks_of_32(scheme, columns, encoding):
+    (tensor,) = snugfit.compress(linear(weight(24, columns)), "out.mnn", scheme=scheme).tensors
+    assert tensor.encoding == encoding
+
+
+@pytest.mark.parametrize(
+    ("nodes", "x", "shape"),
+    [
+        ("y = MatMul(x, w)", (1, 1, 5, 128), (4, 128, 32)),
+        ("y = MatMul(x, w)", (2, 4, 5, 128), (1, 4, 128, 32)),
+        ("y = MatMul(x, w)", (5, 128), (1, 128, 128)),
+        ("y = MatMul(w, x)", (3, 128, 5), (2, 1, 64, 128)),
+        ("t = Transpose<perm=[1,2,0]>(w)  y = MatMul(x, t)", (4, 5, 128), (32, 4, 128)),
+        ('y = Einsum<equation="bhtd,hdk->bhtk">(x, w)', (2, 4, 5, 128), (4, 128, 32)),
+        ("y = Gemm(w, x)", (128, 5), (128, 128)),
+        ("y = Gemm<transA=1, transB=1>(w, x)", (5, 128), (128, 96)),
+        ("i = ArgMax<axis=1>(x)  y = Gather(w, i)", (5, 128), (128, 4, 32)),
+        ("i = ArgMax<axis=1>(x)  y = Gather<axis=1>(w, i)", (5, 128), (4, 128, 32)),
+    ],
+)
+def test_weights_of_any_rank_and_on_either_side_are_compressed(nodes, x, shape):
+    sizes = ",".join(map(str, x))
+    source = save(f"g (float[{sizes}] x) => (y) {{ {nodes} }}", w=weight(*shape))
+    inputs = {"x": weight(*x, seed=1)}
+    Path("samples").mkdir()
+    for seed in range(3):
+        np.savez(f"samples/{seed}.npz", x=weight(*x, seed=seed))
+    expected = run_onnx(source, inputs)["y"]
+    snugfit.convert(source, "out.mnn")
+    assert relative_error(Module("out.mnn")(inputs)["y"], expected) < 1e-5
+    snugfit.compress(source, "out.mnn", scheme="int8", calibrate="samples")
+    assert Path("out.mnn").stat().st_size < Path(source).stat().st_size / 2.5
+    for mode in MODES:
+        assert relative_error(Module("out.mnn", mode)(inputs)["y"], expected) < 0.03
+
+
+def test_inspect_gives_the_size_on_disk():
+    snugfit.convert(linear(weight(48, 64)), "ours.mnn")
+    mnnconvert("in.onnx", "theirs.mnn", "--saveExternalData")
+    for name in ("ours.mnn", "theirs.mnn"):
+        assert report("inspect", name)["bytes"] == sum(map(size_of, Path().glob(f"{name}*")))
+
+
+def test_mnn_finds_the_metadata():
+    model = onnx.load(linear(weight(8, 32)))
+    metadata = {"model_type": "zipformer2", "tokens": "é ß " * 300}
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, "in.onnx")
+    snugfit.compress("in.onnx", "ours.mnn")
+    described = describe("ours.mnn")
+    for key, value in metadata.items():
+        assert f"{key} : {value}" in described
+    for path in ("ours.mnn", mnnconvert("in.onnx", "theirs.mnn")):
+        snugfit.convert(path, "weights.safetensors")
+        assert (
+            metadata.items()
+            <= safetensors.safe_open("weights.safetensors", "np").metadata().items()
+        )
 
 
 def test_what_must_stay_exact_does():

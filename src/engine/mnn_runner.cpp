@@ -23,7 +23,7 @@ constexpr int kLowMemory = 2;
 class MnnRunner final : public Runner {
  public:
   MnnRunner(const mnn::File& file, int memory_mode, const RunnerRequest& request)
-      : arguments_{fs::absolute(file.files.front()), fmt::to_string(memory_mode),
+      : arguments_{fs::absolute(file.path), fmt::to_string(memory_mode),
                    fmt::to_string(thread_count())} {
     std::vector<std::string> input_names;
     for (size_t i = 0; i < file.inputs.size(); ++i) {

@@ -33,10 +33,10 @@ def _array(result):
 class Module:
     """Maps inputs by name to outputs by name."""
 
-    def __init__(self, path, mode="default", threads=1):
+    def __init__(self, path, mode="default", threads=1, **settings):
         self.path = str(path)
         self.runtime = MNN.nn.create_runtime_manager(
-            ({"backend": 0, "memory": MODES[mode], "numThread": threads},)
+            ({"backend": 0, "memory": MODES[mode], "numThread": threads} | settings,)
         )
         self.module = MNN.nn.load_module_from_file(self.path, [], [], runtime_manager=self.runtime)
         info = self.module.get_info()
@@ -60,9 +60,18 @@ def converter_arguments(source, output, *options):
     return [str(word) for word in ("mnnconvert", "-f", "ONNX", *files, *options)]
 
 
-def mnnconvert(source, output, *options):
+def _converter(arguments):
     code = "import sys, _tools; _tools.mnnconvert(sys.argv[1:])"
-    command = [sys.executable, "-c", code, *converter_arguments(source, output, *options)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    command = [sys.executable, "-c", code, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def describe(path):
+    """What MNN prints about a model that it has loaded."""
+    return _converter(["mnnconvert", "-f", "MNN", "--modelFile", str(path), "--info"]).stdout
+
+
+def mnnconvert(source, output, *options):
+    done = _converter(converter_arguments(source, output, *options))
     assert Path(output).exists(), done.stdout + done.stderr
     return output

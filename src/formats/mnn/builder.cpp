@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/mnn/ops.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 std::string identity_of(const Op& op) {
   constexpr int64_t kSmallBytes = 1024;
   for (const OpKind kind :
-       {op::kInput, op::kIdentity, op::kIf, op::kWhile, op::kRandomNormal, op::kRandomUniform})
+       {op::kInput, op::kIdentity, op::kWhile, op::kRandomNormal, op::kRandomUniform})
     if (op.kind == kind) return {};
   if (op.is_convolution()) return {};  // a bias or an activation may yet be folded into it
   std::string key =
@@ -28,6 +29,17 @@ std::vector<bool> kinds_of(const Values& values) {
   for (const Value& value : values) kinds.push_back(value.is_float);
   return kinds;
 }
+
+// Where a body's input must be converted to or from fp16, MNN does that again only if the tensor
+// has another address than the last one, and forgets addresses only between runs of the model. So a
+// body that is entered twice in a run could read old values. Its inputs therefore travel between
+// ops that always compute in 32 bits: reductions over an extra axis, or sums of integers.
+
+Value sent(Value x) {
+  return x.is_float ? reduce(Reduction::Sum, unsqueeze(x, {0}), {0}, true) : x;
+}
+
+Value received(Value x) { return x.is_float ? reduce(Reduction::Sum, x, {0}, false) : x; }
 
 }  // namespace
 
@@ -78,7 +90,7 @@ Value Builder::local(Value value) {
     op.outputs.clear();
     inner = add(std::move(op), {}, {value.is_float}).front();
   } else {
-    inner = input(value.is_float ? Type::Float : Type::Int32, std::nullopt);
+    inner = body_input(value.is_float);
     open_.back().outer_values.push_back(value);
   }
   return open_.back().passed_in[value.id] = inner;
@@ -115,63 +127,69 @@ Value Builder::input(Type type, const std::optional<Shape>& sizes) {
   return value;
 }
 
-void Builder::open() {
-  open_.push_back({net_.graphs.size()});
+Value Builder::body_input(bool is_float) {
+  const Value value = input(is_float ? Type::Float : Type::Int32, std::nullopt);
+  if (!open_.back().is_reentered) return value;
+  return is_float ? received(value) : value + 0;
+}
+
+Values Builder::while_op(Values inputs, bool repeats,
+                         const std::function<Values(const Values&)>& body) {
+  const bool is_reentered = open_.back().may_repeat;
+  const size_t own = inputs.size() - 2;
+  open_.push_back({net_.graphs.size(), repeats || is_reentered, is_reentered});
   net_.graphs.emplace_back();
-}
+  Values arguments;
+  for (const Value& outer : inputs) arguments.push_back(body_input(outer.is_float));
+  Values outputs = body(arguments);
+  for (size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = local(is_reentered && i >= 1 && i <= own ? sent(outputs[i]) : outputs[i]);
 
-Builder::OpenGraph Builder::close(const Values& outputs) {
-  for (const Value& output : outputs) {
-    const TensorId id = local(output).id;
-    graph().outputs.push_back(id);
-  }
-  OpenGraph closed = std::move(open_.back());
+  // What the body uses of the graph around it is carried too, unchanged.
+  const Values outer = open_.back().outer_values;
+  Values passed_on;
+  for (size_t i = 0; i < outer.size(); ++i)
+    passed_on.push_back({this, graph().inputs[inputs.size() + i], outer[i].is_float});
+  inputs.insert(inputs.end(), outer.begin(), outer.end());
+  const auto after_own = static_cast<ptrdiff_t>(own);
+  outputs.insert(outputs.begin() + 1 + after_own, passed_on.begin(), passed_on.end());
+  for (const Value& output : outputs) graph().outputs.push_back(output.id);
+  const std::string name = Net::graph_name(open_.back().index);
   open_.pop_back();
-  return closed;
-}
 
-Values Builder::branch(Value condition, const std::function<Values()>& then_body,
-                       const std::function<Values()>& else_body) {
-  Table parameters;
-  Values inputs{condition};
-  std::vector<Table> input_names(1);
-  std::vector<std::vector<bool>> kinds;
-  for (const int slot : {if_field::Then, if_field::Else}) {
-    open();
-    const Values outputs = slot == if_field::Then ? then_body() : else_body();
-    const OpenGraph closed = close(outputs);
-    kinds.push_back(kinds_of(outputs));
-    parameters.text(slot, Net::graph_name(closed.index));
-    inputs.insert(inputs.end(), closed.outer_values.begin(), closed.outer_values.end());
-    for (const TensorId id : net_.graphs[closed.index].inputs)
-      input_names.push_back(Table().texts(0, {net_.tensor_names[id]}));
-  }
-  if (kinds.front() != kinds.back()) fail("its branches differ in their outputs");
-  parameters.tables(if_field::InputNames, std::move(input_names));
-  return add({op::kIf, std::move(parameters)}, inputs, kinds.front());
+  if (is_reentered) std::ranges::transform(inputs, inputs.begin(), sent);
+  outputs.erase(outputs.begin());
+  Values results =
+      add({op::kWhile, Table().text(while_field::Body, name)}, inputs, kinds_of(outputs));
+  results.erase(results.begin() + after_own, results.begin() + after_own + std::ssize(outer));
+  for (size_t i = 0; is_reentered && i < own; ++i) results[i] = received(results[i]);
+  return results;
 }
 
 Values Builder::loop(Value steps, Value condition, const Values& carried,
                      const std::function<Values(const Values&)>& body) {
   Values inputs{steps, condition};
   inputs.insert(inputs.end(), carried.begin(), carried.end());
-  open();
-  Values arguments;
-  for (const Value& outer : inputs)
-    arguments.push_back(input(outer.is_float ? Type::Float : Type::Int32, std::nullopt));
-  Values outputs = body(arguments);
-  for (Value& output : outputs) output = local(output);
-  // What the body uses of the graph around it is carried too, unchanged.
-  const Values outer = open_.back().outer_values;
-  const auto own = std::ssize(carried);
-  inputs.insert(inputs.end(), outer.begin(), outer.end());
-  outputs.insert(outputs.begin() + 1 + own, outer.begin(), outer.end());
-  const std::string name = Net::graph_name(close(outputs).index);
-  outputs.erase(outputs.begin());
-  Values results =
-      add({op::kWhile, Table().text(while_field::Body, name)}, inputs, kinds_of(outputs));
-  results.erase(results.begin() + own, results.begin() + own + std::ssize(outer));
-  return results;
+  return while_op(std::move(inputs), /*repeats=*/true, body);
+}
+
+// MNN never forgets the addresses of an If's inputs, so in fp16 a branch could read those of an
+// earlier run. Each branch is a loop of one step or none instead, which replaces what it is given.
+Values Builder::branch(Value condition, size_t count, const std::function<Values()>& then_body,
+                       const std::function<Values()>& else_body) {
+  const auto once_if = [&](Value is_taken, Values given, const std::function<Values()>& body) {
+    given.insert(given.begin(), {scalar(1, false), is_taken});
+    return while_op(std::move(given), /*repeats=*/false, [&](const Values&) {
+      Values outputs = body();
+      if (outputs.size() != count) fail("its branches differ in their outputs");
+      outputs.insert(outputs.begin(), scalar(0, false));
+      return outputs;
+    });
+  };
+  const Values first = once_if(condition, Values(count, scalar(0, true)), then_body);
+  Values second = once_if(1 - condition, first, else_body);
+  if (kinds_of(first) != kinds_of(second)) fail("its branches differ in their outputs");
+  return second;
 }
 
 }  // namespace snugfit::mnn

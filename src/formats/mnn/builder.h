@@ -47,18 +47,21 @@ class Builder {
   void name(Value value, const std::string& name) { net_.tensor_names[value.id] = name; }
   const std::string& name_of(Value value) const { return net_.tensor_names[value.id]; }
 
-  Values branch(Value condition, const std::function<Values()>& then_body,
-                const std::function<Values()>& else_body);
   /// As ONNX's Loop. The body gets the step, the condition and the carried values, and returns the
   /// condition, the carried values and those to stack. The result is all of these but the first.
   Values loop(Value steps, Value condition, const Values& carried,
               const std::function<Values(const Values&)>& body);
+  /// As ONNX's If, where each body returns `count` values.
+  Values branch(Value condition, size_t count, const std::function<Values()>& then_body,
+                const std::function<Values()>& else_body);
   /// Makes the ops that follow go to the end of this graph.
   void resume(size_t graph) { open_ = {{graph}}; }
 
  private:
   struct OpenGraph {
     size_t index = 0;
+    bool may_repeat = false;    ///< within one run of the model
+    bool is_reentered = false;  ///< whether a graph around it may repeat
     std::unordered_map<std::string, std::vector<TensorId>> known_ops;
     std::unordered_map<TensorId, Value> passed_in;
     Values outer_values;  ///< one for each input that was added to pass it in
@@ -70,8 +73,8 @@ class Builder {
 
   Subgraph& graph() { return net_.graphs[open_.back().index]; }
   Value local(Value value);
-  void open();
-  OpenGraph close(const Values& outputs);
+  Value body_input(bool is_float);
+  Values while_op(Values inputs, bool repeats, const std::function<Values(const Values&)>& body);
 
   Net& net_;
   std::vector<OpenGraph> open_{1};

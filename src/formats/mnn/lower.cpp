@@ -8,6 +8,7 @@
 #include "formats/mnn/lowering/rules.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/expand_einsum.h"
+#include "graph/passes/float32_islands.h"
 #include "graph/passes/passes.h"
 #include "model/graph_model.h"
 
@@ -209,6 +210,8 @@ std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphToo
   for (Subgraph& subgraph : model->net.graphs) subgraph.remove_unused_ops();
   collect_constants(std::move(lowerer.constants), *model);
   model->format = "mnn";
+  model->metadata = graph.metadata;
+  model->metadata.erase(kKeepFloat32);
   model->inputs = ports_of(graph, graph.main.inputs);
   model->outputs = ports_of(graph, graph.main.outputs);
   model->warnings.assign(lowerer.warnings.begin(), lowerer.warnings.end());

@@ -13,6 +13,10 @@ namespace {
 /// Other sizes of block give wrong results in MNN's low-memory mode, or have no fast kernel.
 bool suits_kernels(int64_t block_size) { return block_size % 16 == 0; }
 
+/// On recent ARM CPUs, MNN gives 4-bit linear layers with offsets to KleidiAI, whose kernels return
+/// infinities for other sizes of block.
+bool suits_kleidi(int64_t block_size) { return block_size % 32 == 0; }
+
 class NetWriter final : public Writer {
  public:
   NetWriter(std::shared_ptr<const Lowered> model, std::string biz_code)
@@ -31,7 +35,9 @@ class NetWriter final : public Writer {
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& magnitudes) const override {
     const Layout& layout = weight.weight_layout();
-    Encoding encoding{fit_groups(scheme, layout, suits_kernels), layout};
+    const bool may_reach_kleidi = scheme.bits == 4 && scheme.asymmetric && layout.taps() == 1;
+    Encoding encoding{fit_groups(scheme, layout, may_reach_kleidi ? suits_kleidi : suits_kernels),
+                      layout};
     encoding.signed_scales = scheme.method == Method::Affine && !scheme.asymmetric;
     encoding.free_offsets = scheme.asymmetric;
     encoding.byte_palette = scheme.method == Method::Palette;

@@ -34,6 +34,7 @@ struct Op {
   std::vector<TensorId> inputs;
   std::vector<TensorId> outputs;
   Order order = Order::Nchw;
+  std::string_view name_suffix;
 
   std::optional<Tensor> literal;  ///< of a Const that is stored as it is
   /// Of a convolution, of a Const, or of a Gather whose one input picks rows of a table.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cast.h"
 #include "base/error.h"
 
 namespace snugfit::mnn {
@@ -19,6 +20,19 @@ bool is_comparison(Binary operation) {
                             operation) > 0;
 }
 
+/// Whether it is a constant that a float holds exactly, with room for a difference of two.
+bool is_small_constant(Value x) {
+  constexpr int64_t kLimit = 1 << 23;
+  const std::optional<Tensor>& literal = x.builder->producer(x).literal;
+  return literal && std::ranges::all_of(to_integers(*literal),
+                                        [](int64_t value) { return std::abs(value) < kLimit; });
+}
+
+bool is_single_constant(Value x) {
+  const std::optional<Tensor>& literal = x.builder->producer(x).literal;
+  return literal && literal->count() == 1;
+}
+
 Table reshaping() { return Table().byte(1, fmt::underlying(Order::Nchw)); }
 
 }  // namespace
@@ -30,9 +44,15 @@ Value unary(Unary operation, Value x) {
 Value binary(Binary operation, Operand a, Operand b) {
   // With AVX-512, MNN's Less is wrong.
   if (operation == Binary::Less) return binary(Binary::Greater, b, a);
-  const Value first = a.like(b.value);
-  const Value second = b.like(first);
+  Value first = a.like(b.value);
+  Value second = b.like(first);
   if (first.is_float != second.is_float) fail("its operands differ in type");
+  // Where a comparison broadcasts floats itself, MNN takes their bits for integers.
+  if (first.is_float && is_comparison(operation) && first.id != second.id &&
+      !is_single_constant(first) && !is_single_constant(second)) {
+    first = broadcast(first, shape_of(second));
+    second = broadcast(second, shape_of(first));
+  }
   return first.builder->add(op::kBinary, {first, second},
                             first.is_float && !is_comparison(operation),
                             Table().integer(0, fmt::underlying(operation)));
@@ -41,6 +61,14 @@ Value binary(Binary operation, Operand a, Operand b) {
 Value equals(Operand a, Operand b) {
   // On x86, MNN's Equal compares the bits of floats: NaN equals NaN, and 0 differs from -0.
   return a.like(b.value).is_float ? 1 - differs(a, b) : binary(Binary::Equal, a, b);
+}
+
+Value minimum(Operand a, Operand b) {
+  return a.like(b.value).is_float ? binary(Binary::Min, a, b) : select(a > b, b, a);
+}
+
+Value maximum(Operand a, Operand b) {
+  return a.like(b.value).is_float ? binary(Binary::Max, a, b) : select(a > b, a, b);
 }
 
 Value exactly(Reduction operation, Value a, Operand b, bool have_one_shape) {
@@ -85,6 +113,10 @@ Value sizes_of(Value x, int64_t begin, int64_t end) { return slice(shape_of(x), 
 Value size_of(Value x, int64_t axis) {
   if (axis >= 0) return gather(shape_of(x), x.builder->scalar(static_cast<double>(axis), false), 0);
   return squeeze(sizes_of(x, axis, axis == -1 ? kToTheEnd : axis + 1));
+}
+
+Value product(Value sizes) {
+  return reduce(Reduction::Prod, concat({sizes.builder->integers({1}), sizes}), {0}, true);
 }
 
 Value reshape(Value x, const Shape& shape) {
@@ -146,11 +178,25 @@ Value slice(Value x, int64_t axis, int64_t start, int64_t end) {
 }
 
 Value range(Operand start, Value end, Operand step) {
-  return same_type(op::kRange, {start.like(end), end, step.like(end)});
+  const Values bounds{start.like(end), end, step.like(end)};
+  if (std::ranges::all_of(bounds, is_small_constant)) return same_type(op::kRange, bounds);
+  // MNN works out the length in floats. So it gets a range from 0 that is a little too long.
+  const bool is_from_zero = !start.value && start.number == 0;
+  const Value span = is_from_zero ? end : end - start;
+  const Value longer =
+      same_type(op::kRange, {end.builder->scalar(0, false), span + span / (1 << 20), bounds[2]});
+  const Value count =
+      !step.value && step.number == 1 ? span : (span + step - unary(Unary::Sign, bounds[2])) / step;
+  const Value offsets =
+      slice(longer, end.builder->integers({0}), unsqueeze(maximum(count, 0), {0}), {0});
+  return is_from_zero ? offsets : offsets + start;
 }
 
 Value gather(Value x, Value indices, int64_t axis) {
-  return same_type(op::kGather, {x, indices}, Table().integer(0, axis));
+  if (axis >= 0) return same_type(op::kGather, {x, indices}, Table().integer(0, axis));
+  // This may be the first axis, which MNN will not count from the end.
+  const Value from_start = size_of(shape_of(x), 0) + static_cast<double>(axis);
+  return same_type({op::kGather.type, 0}, {x, indices, from_start});
 }
 
 Value reversed(Value x, int64_t axis) {
@@ -166,6 +212,15 @@ Value reduce(Reduction operation, Value x, const Shape& axes, bool keep_dims) {
       .flag(reduction_field::KeepDims, keep_dims);
   if (!axes.empty()) parameters.integers(reduction_field::Axes, axes);
   return same_type(op::kReduction, {x}, std::move(parameters));
+}
+
+Value reduce_or(Reduction operation, Value x, int64_t axis, double of_nothing) {
+  if (operation == Reduction::Sum || operation == Reduction::Mean)
+    return reduce(operation, x, {axis}, true);
+  Values shape{sizes_of(x, 0, axis), x.builder->integers({1})};
+  if (axis != -1) shape.push_back(sizes_of(x, axis + 1, kToTheEnd));
+  const Value neutral = fill(concat(shape), x.builder->scalar(of_nothing, x.is_float));
+  return reduce(operation, concat({x, neutral}, axis), {axis}, true);
 }
 
 Value matmul(Value a, Value b, bool transpose_a, bool transpose_b) {

@@ -32,8 +32,9 @@ inline Value operator/(Operand a, Operand b) { return binary(Binary::Div, a, b);
 inline Value operator<(Operand a, Operand b) { return binary(Binary::Less, a, b); }
 inline Value operator>(Operand a, Operand b) { return binary(Binary::Greater, a, b); }
 inline Value operator-(Value x) { return unary(Unary::Neg, x); }
-inline Value minimum(Operand a, Operand b) { return binary(Binary::Min, a, b); }
-inline Value maximum(Operand a, Operand b) { return binary(Binary::Max, a, b); }
+/// Of integers, the two must have one shape, unless either is a scalar.
+Value minimum(Operand a, Operand b);
+Value maximum(Operand a, Operand b);
 inline Value clamp(Value x, Operand low, Operand high) { return minimum(maximum(x, low), high); }
 inline Value differs(Operand a, Operand b) { return binary(Binary::NotEqual, a, b); }
 Value equals(Operand a, Operand b);
@@ -53,6 +54,8 @@ Value shape_of(Value x);
 /// A vector of the sizes from `begin` up to `end`. Negative axes count from the last.
 Value sizes_of(Value x, int64_t begin, int64_t end);
 Value size_of(Value x, int64_t axis);
+/// Of a vector of sizes, as a vector of one.
+Value product(Value sizes);
 /// A 0 copies the input's size there, and one -1 takes the rest.
 Value reshape(Value x, const Shape& shape);
 Value reshape(Value x, Value shape);
@@ -77,7 +80,11 @@ Value gather(Value x, Value indices, int64_t axis);
 Value reversed(Value x, int64_t axis);
 /// With zeros; `amounts` has a pair for each axis, and none is negative.
 Value pad(Value x, Value amounts);
+/// The axes are not empty, unless it is a sum along one.
 Value reduce(Reduction operation, Value x, const Shape& axes, bool keep_dims);
+/// Along an axis that may be empty, which gives `of_nothing`. The axis stays.
+Value reduce_or(Reduction operation, Value x, int64_t axis, double of_nothing);
+/// MNN broadcasts the batch rightly only if it has one axis, or if one operand is a single matrix.
 Value matmul(Value a, Value b, bool transpose_a = false, bool transpose_b = false);
 
 }  // namespace snugfit::mnn

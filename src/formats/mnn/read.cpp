@@ -7,7 +7,9 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "formats/mnn/flatbuffer.h"
+#include "formats/mnn/metadata.h"
 #include "formats/mnn/read_constants.h"
+#include "formats/mnn/runtime_needs.h"
 #include "formats/mnn/schema.h"
 
 namespace snugfit::mnn {
@@ -39,6 +41,7 @@ void add_input(const TableView& parameters, const std::string& name, bool is_our
 void read_main_graph(const TableView& net, bool is_ours, File& model) {
   const std::vector<std::string> names = net.texts(net_field::TensorNames);
   std::set<int64_t> unread;
+  std::vector<Draw> marked_draws;
   for (const TableView& op : net.tables(net_field::Ops)) {
     const auto type = op.scalar<int32_t>(op_field::Type);
     const std::optional<TableView> parameters = op.table(op_field::Parameters);
@@ -57,11 +60,42 @@ void read_main_graph(const TableView& net, bool is_ours, File& model) {
       model.draws.push_back({tensor_name(names, inputs), tensor_name(names, outputs), is_normal,
                              first, is_normal ? second : second - first});
     }
+    if (is_ours && type == op::kReshape.type && inputs.size() == 2) {
+      const std::string name = op.text(op_field::Name);
+      if (name.ends_with(kNormalNoise) || name.ends_with(kUniformNoise))
+        marked_draws.push_back(
+            {names[inputs[1]], tensor_name(names, outputs), name.ends_with(kNormalNoise)});
+    }
   }
+  // Where draws are marked, MNN's random ops are only their raw material.
+  if (!marked_draws.empty()) model.draws = std::move(marked_draws);
   // The file says nothing of their types.
   for (const std::string& name : net.texts(net_field::OutputNames)) model.outputs.push_back({name});
   if (model.outputs.empty())
     for (const int64_t index : unread) model.outputs.push_back({names[index]});
+}
+
+bool has_half_scales(const TableView& op) {
+  if (op.scalar<uint8_t>(op_field::ParameterTag) != op::kConvolution.parameters) return false;
+  const std::optional<TableView> parameters = op.table(op_field::Parameters);
+  const auto quantized =
+      parameters ? parameters->table(convolution_field::Quantized) : std::nullopt;
+  return quantized && quantized->scalar<uint8_t>(quantized_field::ScalesAreHalf) != 0;
+}
+
+std::string minimum_runtime(const TableView& net) {
+  RuntimeNeeds needs;
+  for (const TableView& op : net.tables(net_field::Ops)) {
+    needs.add_op(op.scalar<int32_t>(op_field::Type), op.integers(op_field::Inputs),
+                 op.integers(op_field::Outputs));
+    if (has_half_scales(op)) needs.has_half_scales = true;
+  }
+  for (const TableView& subgraph : net.tables(net_field::Subgraphs)) {
+    needs.has_subgraphs = true;
+    if (std::ranges::any_of(subgraph.tables(subgraph_field::Ops), has_half_scales))
+      needs.has_half_scales = true;
+  }
+  return needs.text();
 }
 
 }  // namespace
@@ -90,10 +124,11 @@ std::shared_ptr<File> read_file(const fs::path& path) {
   FlatFile file{MappedFile(path)};
   const TableView net = TableView::root(file);
   auto model = std::make_shared<File>();
-  model->files = {path};
   const std::optional<TableView> extra = net.table(net_field::ExtraInfo);
   const bool is_ours = extra && extra->text(extra_field::Name) == kProducer;
+  if (extra) model->metadata = read_metadata(*extra);
   read_main_graph(net, is_ours, *model);
+  if (is_ours) model->minimum_runtime = minimum_runtime(net);
   read_constants(net, path, is_ours, *model);
   return model;
 }

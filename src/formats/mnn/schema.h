@@ -19,8 +19,7 @@ constexpr OpKind kArgMax{2, 2}, kArgMin{130, 2}, kBinary{7, 6}, kBroadcastTo{120
     kClip{70, 52}, kConcat{10, 4}, kConst{11, 7}, kConvertTensor{129, 66}, kConvolution{12, 9},
     kConvolutionDepthwise{13, 9}, kCumSum{148, 94}, kDeconvolution{17, 9},
     kDeconvolutionDepthwise{18, 9}, kDepthToSpace{109, 75}, kFill{27, 0}, kFlatten{28, 17},
-    kGather{31, 4}, kGatherElements{152, 0}, kGatherNd{115, 0}, kGridSample{604, 91},
-    kIdentity{262, 0}, kIf{601, 86}, kInput{34, 21}, kInterp{35, 22}, kLayerNorm{603, 88},
+    kGather{31, 4}, kIdentity{262, 0}, kInput{34, 21}, kInterp{35, 22}, kLayerNorm{603, 88},
     kMatMul{39, 25}, kNonZero{103, 78}, kPadding{45, 84}, kPermute{46, 29}, kPooling{47, 31},
     kRandomNormal{144, 87}, kRandomUniform{132, 87}, kRange{65, 0}, kReduction{68, 50},
     kRelu{69, 51}, kReshape{73, 55}, kScatterElements{151, 6}, kScatterNd{118, 6}, kSelect{257, 0},
@@ -108,10 +107,15 @@ constexpr int kMaxRank = 9;
 /// In a file that names this producer, an op that holds a constant is called
 /// "CONSTANT#PART FIRST_ELEMENT ROW_LENGTH TENSOR".
 constexpr std::string_view kProducer = "snugfit";
+/// There too, a Reshape whose name ends in one of these gives standard noise for a random op.
+constexpr std::string_view kNormalNoise = "#normal noise";
+constexpr std::string_view kUniformNoise = "#uniform noise";
 
 // clang-format off
 namespace net_field { enum : uint8_t { BizCode = 0, ExtraInfo = 2, Ops = 3, OutputNames = 4, Source = 6, TensorNames = 7, Subgraphs = 10 }; }
-namespace extra_field { enum : uint8_t { Name = 1, Version }; }
+namespace extra_field { enum : uint8_t { Metadata, Name, Version }; }
+namespace metadata_field { enum : uint8_t { Entries = 3 }; }
+namespace entry_field { enum : uint8_t { Value, Key = 3 }; }
 namespace subgraph_field { enum : uint8_t { Name, Inputs, Outputs, TensorNames, Ops }; }
 namespace op_field { enum : uint8_t { Inputs, ParameterTag, Parameters, Name, Outputs, Type, Order, ExternalPath }; }
 namespace input_field { enum : uint8_t { Dims, Type, Order }; }
@@ -123,8 +127,7 @@ namespace pool_field { enum : uint8_t { PadX, PadY, IsGlobal, KernelX, KernelY, 
 namespace interp_field { enum : uint8_t { Mode = 4, AlignCorners, HalfPixel, Transform = 10 }; }
 namespace norm_field { enum : uint8_t { Axes, Epsilon, Scale, Bias, IsRms = 6 }; }
 namespace reduction_field { enum : uint8_t { Operation, Axes, KeepDims = 3 }; }
-namespace random_field { enum : uint8_t { LowOrMean = 3, HighOrDeviation }; }
-namespace if_field { enum : uint8_t { Then, Else, InputNames }; }
+namespace random_field { enum : uint8_t { Seed, LowOrMean = 3, HighOrDeviation }; }
 namespace while_field { enum : uint8_t { Body = 1 }; }
 namespace slice_field { enum : uint8_t { IsOnnx = 7 }; }
 // clang-format on

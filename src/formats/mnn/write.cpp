@@ -8,7 +8,9 @@
 #include "base/error.h"
 #include "base/strided.h"
 #include "formats/mnn/look_up.h"
+#include "formats/mnn/metadata.h"
 #include "formats/mnn/ops.h"
+#include "formats/mnn/runtime_needs.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -48,6 +50,7 @@ class FileLayout {
     if (!subgraphs.empty()) root.tables(net_field::Subgraphs, std::move(subgraphs));
     place(serialize(root));
     add_tasks();
+    draft_.minimum_runtime = minimum_runtime();
     return std::move(draft_);
   }
 
@@ -140,6 +143,7 @@ class FileLayout {
         .flag(field::WideDims, form.has_wide_dims())
         .flag(field::ScalesAreHalf, is_half);
     if (is_half) draft_.minimum_os = "MNN 3.6";
+    has_half_scales_ = has_half_scales_ || is_half;
     const size_t codes = piece(*op.rows, Part::Codes, 1, true);
     const size_t scales = piece(*op.rows, Part::Scales, is_half ? 2 : 4);
     if (is_external_)
@@ -220,7 +224,7 @@ class FileLayout {
   }
 
   std::string name_of(const Op& op) const {
-    if (!op.rows) return net_.tensor_names[op.outputs.front()];
+    if (!op.rows) return net_.tensor_names[op.outputs.front()] + std::string(op.name_suffix);
     return fmt::format("{}#{} {} {} {}", model_.constants[op.rows->constant].name,
                        kPartNames.at(fmt::underlying(op.part)),
                        op.rows->first * elements_in_row(op.rows->constant),
@@ -274,13 +278,23 @@ class FileLayout {
     Numbering numbering;
     std::vector<std::string> outputs;
     for (const Port& port : model_.outputs) outputs.push_back(port.name);
+    Table extra_info = Table().text(extra_field::Name, std::string(kProducer));
+    add_metadata(model_.metadata, extra_info);
     Table table;
     table.tables(net_field::Ops, op_tables(net_.graphs.front(), numbering));
     table.texts(net_field::TensorNames, numbering.names)
         .texts(net_field::OutputNames, outputs)
         .byte(net_field::Source, kSourceIsOnnx)
-        .table(net_field::ExtraInfo, Table().text(extra_field::Name, std::string(kProducer)));
+        .table(net_field::ExtraInfo, std::move(extra_info));
     return table;
+  }
+
+  std::string minimum_runtime() const {
+    RuntimeNeeds needs;
+    needs.has_subgraphs = net_.graphs.size() > 1;
+    needs.has_half_scales = has_half_scales_;
+    for (const Op& op : net_.graphs.front().ops) needs.add_op(op.kind.type, op.inputs, op.outputs);
+    return needs.text();
   }
 
   void place(Structure structure) {
@@ -345,6 +359,7 @@ class FileLayout {
   const Lowered& model_;
   const std::vector<Assignment>& assignments_;
   bool is_external_;
+  bool has_half_scales_ = false;
   Net net_;
   Draft draft_;
   std::set<Rows> convolved_;

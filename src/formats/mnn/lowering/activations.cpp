@@ -92,4 +92,22 @@ void lower_softplus(const Site& site) {
   });
 }
 
+void lower_softsign(const Site& site) {
+  activate(site, true, [](Value x) { return x / (unary(Unary::Abs, x) + 1); });
+}
+
+void lower_thresholded_relu(const Site& site) {
+  const Value x = site.in(0);
+  site.out(select(x > site.node.get("alpha", 1.0F), x, 0));
+}
+
+void lower_shrink(const Site& site) {
+  const Value x = as_float(site.in(0));
+  const float limit = site.node.get("lambd", 0.5F);
+  const float bias = site.node.get("bias", 0.0F);
+  const Value above = select(x > limit, x - bias, 0);
+  const Value y = select(x < -limit, x + bias, above);
+  site.out(site.in(0).is_float ? y : as_integer(y));
+}
+
 }  // namespace snugfit::mnn

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/mnn/lowering/loop.h"
 #include "formats/mnn/lowering/rules.h"
 
 namespace snugfit::mnn {
@@ -23,13 +24,27 @@ Values inputs_between(const Site& site, size_t begin, size_t end) {
   return values;
 }
 
+/// For each of the body's outputs from `first` on, the shape of an empty stack of it. A size that
+/// is not known is 0.
+Values empty_shapes(const Site& site, const Body& body, size_t first) {
+  Values shapes;
+  for (const std::string& name : std::span(body.outputs).subspan(first)) {
+    Shape shape{0};
+    for (const int64_t size : site.lowerer.graph.type_of(name).sizes().value_or(Shape()))
+      shape.push_back(std::max<int64_t>(size, 0));
+    shapes.push_back(site.builder.integers(shape));
+  }
+  return shapes;
+}
+
 }  // namespace
 
 void lower_if(const Site& site) {
   const Body& then_body = body_of(site, "then_branch", 0, site.node.outputs.size());
   const Body& else_body = body_of(site, "else_branch", 0, site.node.outputs.size());
   give_out(site, site.builder.branch(
-                     site.in(0), [&] { return site.lowerer.lower(then_body, {}); },
+                     site.in(0), then_body.outputs.size(),
+                     [&] { return site.lowerer.lower(then_body, {}); },
                      [&] { return site.lowerer.lower(else_body, {}); }));
 }
 
@@ -37,14 +52,14 @@ void lower_loop(const Site& site) {
   const size_t count = std::max<size_t>(site.node.inputs.size(), 2);
   const Body& body =
       body_of(site, "body", count, std::max(count - 2, site.node.outputs.size()) + 1);
-  const Value steps = site.has(0) ? site.bound(0) : site.builder.scalar(INT32_MAX, false);
-  const Value condition = site.has(1) ? site.in(1) : site.builder.scalar(1, false);
-  give_out(site, site.builder.loop(steps, condition, inputs_between(site, 2, count),
-                                   [&](const Values& arguments) {
-                                     Values results = site.lowerer.lower(body, arguments);
-                                     if (!site.has(1)) results.front() = arguments[1];
-                                     return results;
-                                   }));
+  const Loop loop{
+      .steps = site.has(0) ? site.bound(0) : site.builder.scalar(INT32_MAX, false),
+      .condition = site.has(1) ? site.in(1) : Value(),
+      .carried = inputs_between(site, 2, count),
+      .body = [&](const Values& arguments) { return site.lowerer.lower(body, arguments); },
+      .empty_shapes = empty_shapes(site, body, count - 1),
+      .makes_a_step = (!site.has(0) || site.scalar(0) > 0) && (!site.has(1) || site.scalar(1) > 0)};
+  give_out(site, lower(loop, site.lowerer));
 }
 
 void lower_scan(const Site& site) {
@@ -65,17 +80,20 @@ void lower_scan(const Site& site) {
   Values sequences = inputs_between(site, carried, count);
   for (int64_t i = 0; i < scanned; ++i)
     if (entry("scan_input_directions", i) != 0) sequences[i] = reversed(sequences[i], axis(i));
-  const Value steps = site.size(carried, axis(0));
-  const Value always = site.builder.scalar(1, false);
-  Values results = site.builder.loop(
-      steps, always, inputs_between(site, 0, carried), [&](const Values& arguments) {
-        Values inputs(arguments.begin() + 2, arguments.end());
-        for (int64_t i = 0; i < scanned; ++i)
-          inputs.push_back(gather(sequences[i], arguments[0], axis(i)));
-        Values outputs = site.lowerer.lower(body, inputs);
-        outputs.insert(outputs.begin(), arguments[1]);
-        return outputs;
-      });
+  const auto step = [&](const Values& arguments) {
+    Values inputs(arguments.begin() + 2, arguments.end());
+    for (int64_t i = 0; i < scanned; ++i)
+      inputs.push_back(gather(sequences[i], arguments[0], axis(i)));
+    Values outputs = site.lowerer.lower(body, inputs);
+    outputs.insert(outputs.begin(), arguments[1]);
+    return outputs;
+  };
+  const Loop loop{.steps = site.size(carried, axis(0)),
+                  .carried = inputs_between(site, 0, carried),
+                  .body = step,
+                  .empty_shapes = empty_shapes(site, body, carried),
+                  .makes_a_step = site.known_size(carried, axis(0)) > 0};
+  Values results = lower(loop, site.lowerer);
   for (size_t i = carried; i < results.size(); ++i)
     if (entry("scan_output_directions", i - carried) != 0) results[i] = reversed(results[i], 0);
   give_out(site, results);

@@ -102,7 +102,6 @@ Packed convolve(const Packed& x, Filter filter, const Window& window, const Shap
 
 /// As an image for each output depth, whose channels are the input's times the kernel's depth.
 Value convolve_volume(Value x, Filter filter, const Window& window) {
-  if (window.pads_same) fail("auto_pad with a stride needs fixed sizes in 3 dimensions");
   Builder& builder = *x.builder;
   const Value padded =
       pad(x, builder.integers({0, 0, 0, 0, window.before[0], window.after[0], 0, 0, 0, 0}));
@@ -261,11 +260,16 @@ void lower_by_phases(Layer& layer) {
     window.after[axis] = taps[axis] - 1 + more_steps;
   }
   Value y = unpack(convolve(layer.site.packed_as(0, window.form(), inputs), filter, window));
-  if (window.axes() == 1)
-    y = reshape(permute(reshape(y, {0, outputs, phases, -1}), {0, 1, 3, 2}), Shape{0, outputs, -1});
-  else if (phases > 1)
+  if (window.axes() == 1) {
+    // With an empty batch, a size of -1 could not be worked out.
+    const Value shape =
+        concat({sizes_of(y, 0, 1), y.builder->integers({outputs}),
+                exactly(Reduction::Prod, sizes_of(y, 2, 3), static_cast<double>(phases))});
+    y = reshape_exactly(permute(reshape(y, {-1, phases, 0}), {0, 2, 1}), shape);
+  } else if (phases > 1) {
     y = y.builder->add(op::kDepthToSpace, {y}, true,
                        Table().integer(0, plane.strides[0]).flag(1, true));
+  }
   layer.finish(cropped(y, layer.window.before, cut_after));
 }
 
@@ -306,21 +310,38 @@ void lower_by_spreading(Layer& layer) {
   layer.finish(cropped(convolve_volume(x, layer.filter, window), cut_before, cut_after));
 }
 
+Value padded_same(const Site& site, const Window& window) {
+  Values amounts{site.builder.integers({0, 0, 0, 0})};
+  for (size_t axis = 0; axis < window.axes(); ++axis) {
+    const auto [before, after] =
+        window.same_padding(axis, site.size(0, 2 + static_cast<int64_t>(axis)));
+    amounts.insert(amounts.end(), {unsqueeze(before, {0}), unsqueeze(after, {0})});
+  }
+  return pad(site.in(0), concat(amounts));
+}
+
 }  // namespace
 
 void lower_conv(const Site& site) {
   Layer layer(site);
   Window& window = layer.window;
   window.resolve_same_padding(site);
-  if (window.pads_same && !window.pads_more_after)
-    fail("SAME_LOWER with a stride needs fixed sizes");
   if (layer.view)
     layer.filter.rows = site.weight(*layer.view, Role::Convolution, 0, 1);
   else
     layer.give(site.in(1), layer.shape[0]);
-  if (window.axes() == 3) return layer.finish(convolve_volume(site.in(0), layer.filter, window));
-  layer.finish(
-      convolve(site.packed_as(0, window.form(), layer.filter.inputs), layer.filter, window));
+  // MNN's own automatic padding is SAME_UPPER, and covers two axes.
+  Value padded;
+  if (window.pads_same && (!window.pads_more_after || window.axes() == 3)) {
+    padded = padded_same(site, window);
+    window.pads_same = false;
+  }
+  if (window.axes() == 3)
+    return layer.finish(convolve_volume(padded ? padded : site.in(0), layer.filter, window));
+  const int64_t inputs = layer.filter.inputs;
+  const Packed x =
+      padded ? pack(padded, window.form(), inputs) : site.packed_as(0, window.form(), inputs);
+  layer.finish(convolve(x, layer.filter, window));
 }
 
 void lower_conv_transpose(const Site& site) {

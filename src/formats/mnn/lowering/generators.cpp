@@ -30,19 +30,6 @@ void lower_range(const Site& site) {
   site.out(as_float(range(0, count)) * step + start);
 }
 
-void lower_random(const Site& site) {
-  if (site.output_type().dtype == DType::Float64) fail("MNN draws no float64 numbers");
-  const bool is_normal = site.node.op.starts_with("RandomNormal");
-  Table parameters;
-  parameters.real(random_field::LowOrMean, site.node.get(is_normal ? "mean" : "low", 0.0F))
-      .real(random_field::HighOrDeviation, site.node.get(is_normal ? "scale" : "high", 1.0F));
-  const Value shape =
-      site.has(0) ? shape_of(site.in(0)) : site.builder.integers(site.node.get("shape", Shape()));
-  site.out(site.builder.add(is_normal ? op::kRandomNormal : op::kRandomUniform, {shape}, true,
-                            std::move(parameters)));
-  site.lowerer.warnings.insert("it draws random numbers, and MNN draws the same ones on every run");
-}
-
 void lower_eye_like(const Site& site) {
   const Value ones = equals(diagonal_offsets(site), static_cast<double>(site.node.integer("k", 0)));
   const std::optional<DType> dtype = onnx_type(site.node.integer("dtype", 0));

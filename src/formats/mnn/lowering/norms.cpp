@@ -62,11 +62,12 @@ void lower_layer_norm(const Site& site) {
 
 void lower_instance_norm(const Site& site) {
   const Value x = site.in(0);
-  const Value rows = reshape(x, Shape{0, 0, -1});
+  const bool is_rows = site.sizes(0) && site.rank(0) == 3;
+  const Value rows = is_rows ? x : reshape(x, Shape{0, 0, -1});
   const Value normal = site.builder.add(op::kLayerNorm, {rows}, true, normalizing(site, {-1}));
   const Value scaled = normal * along(site.in(1), 1, 3);
   const Value y = scaled + along(site.in(2), 1, 3);
-  site.out(site.sizes(0) && site.rank(0) == 3 ? y : reshape(y, shape_of(x)));
+  site.out(is_rows ? y : reshape_exactly(y, shape_of(x)));
 }
 
 void lower_batch_norm(const Site& site) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <tuple>
 
 #include "base/error.h"
 #include "formats/mnn/lowering/rules.h"
@@ -65,11 +66,7 @@ Taps taps_along(const Site& site, const Window& window, int64_t axis) {
   const Value span = number(window.span(axis));
   Value before = number(window.before[axis]);
   Value after = number(window.after[axis]);
-  if (window.pads_same) {
-    const Value total = maximum(span - 1 - binary(Binary::Mod, size - 1, stride), 0);
-    before = (total + (window.pads_more_after ? 0 : 1)) / 2;
-    after = total - before;
-  }
+  if (window.pads_same) std::tie(before, after) = window.same_padding(axis, size);
   const Value end = size + after;
   Value limit = end - span + 1;
   // Rounding up adds a window, unless that would start in the padding.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "base/cast.h"
 #include "base/error.h"
@@ -23,7 +24,12 @@ Shape last_two_swapped(int64_t rank) {
 }
 
 /// An operand, and whether MatMul is left to transpose it.
-std::pair<Value, bool> operand(const Site& site, size_t input) {
+struct Factor {
+  Value value;
+  bool is_transposed = false;
+};
+
+Factor factor(const Site& site, size_t input) {
   const Node* transpose = site.lowerer.index.producer(site.node.input(input), "Transpose");
   const Shape* order = transpose != nullptr ? transpose->find<Shape>("perm") : nullptr;
   if (order == nullptr || order->size() < 2 || order->end()[-2] != std::ssize(*order) - 1)
@@ -31,6 +37,99 @@ std::pair<Value, bool> operand(const Site& site, size_t input) {
   Shape rest = *order;
   std::swap(rest.end()[-2], rest.back());
   return {permute(site.lowerer.plain(transpose->input(0)), rest), true};
+}
+
+/// The input as a weight, if it is a constant stack of matrices. Each becomes a layer of its own,
+/// and a layer of very few weights would take more bytes than it saves.
+std::optional<ConstantView> stack_of_matrices(const Site& site, size_t input) {
+  constexpr int64_t kFewestWeights = 256;
+  std::optional<ConstantView> view = site.constant_view(input);
+  if (!view || view->rank() < 3 || !site.sizes(1 - input) || site.rank(1 - input) < 2) return {};
+  const int64_t weights = view->size(view->rank() - 1) * view->size(view->rank() - 2);
+  return weights >= kFewestWeights ? view : std::nullopt;
+}
+
+/// `x`, of this rank, times each matrix of a stack whose outputs run along `out_axis`.
+Value times_stack(const Site& site, Value x, int64_t rank, const ConstantView& stack,
+                  int out_axis) {
+  const int batch_rank = stack.rank() - 2;
+  const int in_axis = out_axis == batch_rank ? batch_rank + 1 : batch_rank;
+  const int64_t inputs = stack.size(in_axis);
+  const int64_t outputs = stack.size(out_axis);
+  Shape stored_order(batch_rank);
+  std::iota(stored_order.begin(), stored_order.end(), 0);
+  stored_order.insert(stored_order.end(), {out_axis, in_axis});
+  const Rows all = site.weight(stack.as_matrix(stored_order, stack.values.count() / inputs),
+                               Role::Product, 0, 1);
+
+  // The axes that choose a matrix go first, and all that lies along the others is its rows.
+  rank = std::max<int64_t>(rank, stack.rank());
+  Shape stack_sizes(rank, 1);
+  for (int axis = 0; axis < batch_rank; ++axis)
+    stack_sizes[rank - stack.rank() + axis] = stack.size(axis);
+  Shape order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](int64_t axis) { return stack_sizes[axis] > 1; });
+  const Value sorted = permute(broadcast(x, site.builder.integers(stack_sizes)), order);
+  const int64_t count = all.count / outputs;
+  const Value matrices = reshape(sorted, {count, -1, inputs});
+  Values parts;
+  for (int64_t i = 0; i < count; ++i) {
+    const Packed rows = pack(slice(matrices, 0, i, i + 1), Packed::Form::Rows, inputs);
+    parts.push_back(unpack(linear(rows, {all.constant, i * outputs, outputs}), Shape{-1, outputs}));
+  }
+  const Value shape = concat({sizes_of(sorted, 0, -1), site.builder.integers({outputs})});
+  Shape inverse(rank);
+  for (int64_t axis = 0; axis < rank; ++axis) inverse[order[axis]] = axis;
+  return permute(reshape_exactly(concat(parts), shape), inverse);
+}
+
+/// Whether MNN can be left to match the operands' batch axes, at every size that they may have.
+bool mnn_matches_batches(const Site& site) {
+  const auto a = site.type(0).dims.value_or(std::vector<Dim>());
+  const auto b = site.type(1).dims.value_or(std::vector<Dim>());
+  const auto is_one_matrix = [](const std::vector<Dim>& dims) {
+    return dims.size() <= 2 ||
+           std::all_of(dims.begin(), dims.end() - 2, [](const Dim& dim) { return dim.size == 1; });
+  };
+  if (is_one_matrix(a) || is_one_matrix(b)) return true;
+  if (a.size() != b.size()) return false;
+  const auto are_equal = [](const Dim& x, const Dim& y) {
+    return x.is_known() ? x.size == y.size : !x.symbol.empty() && x == y;
+  };
+  return a.size() == 3 || std::equal(a.begin(), a.end() - 2, b.begin(), are_equal);
+}
+
+/// Repeats `x` along the batch axes of `other`.
+Value with_batch_of(Value x, Value other) {
+  return broadcast(x, concat({sizes_of(other, 0, -2), x.builder->integers({1, 1})}));
+}
+
+/// After one call with an inner size of 0, MNN's product of two matrices gives zeros for good. Its
+/// product of batches recovers.
+Value matrix_product(const Factor& a, const Factor& b, bool may_be_empty) {
+  if (!may_be_empty) return matmul(a.value, b.value, a.is_transposed, b.is_transposed);
+  return squeeze(matmul(unsqueeze(a.value, {0}), b.value, a.is_transposed, b.is_transposed), {0});
+}
+
+/// MNN crashes if a product's rank changes between calls. So both factors become batches here, and
+/// the axes that this adds are dropped from the result.
+Value product_of_any_ranks(const Factor& a, const Factor& b) {
+  Builder& builder = *a.value.builder;
+  const Value one = builder.integers({1});
+  const auto is_vector = [](Value x) { return equals(shape_of(shape_of(x)), 1); };
+  const auto axis_if_vector = [&](Value x) { return fill(is_vector(x), builder.scalar(1, false)); };
+  const Value left =
+      reshape_exactly(a.value, concat({one, axis_if_vector(a.value), shape_of(a.value)}));
+  const Value right =
+      reshape_exactly(b.value, concat({one, shape_of(b.value), axis_if_vector(b.value)}));
+  const Value y = matmul(with_batch_of(left, right), with_batch_of(right, left), a.is_transposed,
+                         b.is_transposed);
+  const auto unless_vector = [&](Value x, Value size) {
+    return slice(size, is_vector(x), one, {0});
+  };
+  return reshape_exactly(y, concat({sizes_of(y, 1, -2), unless_vector(a.value, sizes_of(y, -2, -1)),
+                                    unless_vector(b.value, sizes_of(y, -1, kToTheEnd))}));
 }
 
 /// [length, bins * 2], with each bin's real and imaginary parts side by side.
@@ -70,13 +169,26 @@ void lower_matmul(const Site& site) {
     return site.out(
         permute(unpack(linear(rows, site.weight(*weight, Role::Product, 0, 1))), order));
   }
-  auto [a, transposes_a] = operand(site, 0);
-  auto [b, transposes_b] = operand(site, 1);
+  if (const auto stack = stack_of_matrices(site, 1))
+    return site.out(times_stack(site, site.in(0), site.rank(0), *stack, stack->rank() - 1));
+  if (const auto stack = stack_of_matrices(site, 0)) {
+    const Value columns = permute(site.in(1), last_two_swapped(site.rank(1)));
+    const Value y = times_stack(site, columns, site.rank(1), *stack, stack->rank() - 2);
+    return site.out(permute(y, last_two_swapped(std::max<int64_t>(site.rank(1), stack->rank()))));
+  }
+  Factor a = factor(site, 0);
+  Factor b = factor(site, 1);
+  if (!site.sizes(0) || !site.sizes(1)) return site.out(product_of_any_ranks(a, b));
   Shape added;
-  if (site.sizes(0) && site.rank(0) == 1) a = unsqueeze(a, {added.emplace_back(-2)});
-  if (site.sizes(1) && site.rank(1) == 1) b = unsqueeze(b, {added.emplace_back(-1)});
-  const Value product = matmul(a, b, transposes_a, transposes_b);
-  site.out(added.empty() ? product : squeeze(product, added));
+  if (site.rank(0) == 1) a.value = unsqueeze(a.value, {added.emplace_back(-2)});
+  if (site.rank(1) == 1) b.value = unsqueeze(b.value, {added.emplace_back(-1)});
+  if (!mnn_matches_batches(site)) {
+    a.value = with_batch_of(a.value, b.value);
+    b.value = with_batch_of(b.value, a.value);
+  }
+  const bool are_matrices = site.rank(0) <= 2 && site.rank(1) <= 2;
+  const Value y = matrix_product(a, b, are_matrices && site.known_size(0, -1) <= 0);
+  site.out(added.empty() ? y : squeeze(y, added));
 }
 
 void lower_gemm(const Site& site) {
@@ -96,9 +208,16 @@ void lower_gemm(const Site& site) {
     if (alpha == 1 && !site.has(2)) return site.out(linear(rows, weight));
     if (alpha == 1 && beta == 1 && is_row) return site.out(linear(rows, weight, to_floats(*bias)));
     y = unpack(linear(rows, weight), Shape{-1, weight.count});
+  } else if (const auto left = matrix(site, 0)) {
+    const int out_axis = site.flag("transA") ? 1 : 0;
+    const Rows weight = site.weight(*left, Role::Product, out_axis, 1 - out_axis);
+    const Value columns = site.flag("transB") ? site.in(1) : permute(site.in(1), {1, 0});
+    const Packed rows = pack(columns, Packed::Form::Rows, left->size(1 - out_axis));
+    y = permute(unpack(linear(rows, weight), Shape{-1, weight.count}), {1, 0});
   } else {
-    const Value a = site.in(0);
-    y = matmul(a, site.in(1), site.flag("transA"), site.flag("transB"));
+    const Factor a{site.in(0), site.flag("transA")};
+    y = matrix_product(a, {site.in(1), site.flag("transB")},
+                       site.known_size(0, a.is_transposed ? 0 : 1) <= 0);
   }
   if (alpha != 1) y = y * alpha;
   if (site.has(2) && beta != 0) y = y + (beta == 1 ? site.in(2) : site.in(2) * beta);

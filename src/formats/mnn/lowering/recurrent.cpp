@@ -2,6 +2,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "formats/mnn/lowering/loop.h"
 #include "formats/mnn/lowering/rules.h"
 
 namespace snugfit::mnn {
@@ -44,21 +45,26 @@ class Direction {
                         concat({sizes_of(x, 0, 2), builder.integers({gates_ * width_})}));
     Values states{first_state(x, kFirstState)};
     if (site_.node.is("LSTM")) states.push_back(first_state(x, kFirstCell));
-    Values results =
-        builder.loop(steps, builder.scalar(1, false), states, [&](const Values& arguments) {
-          const Value time = is_backward_ ? steps - 1 - arguments[0] : arguments[0];
-          const Values old(arguments.begin() + 2, arguments.end());
-          Values next = step(gather(projected, time, 0), old);
-          Value output = next[0];
-          if (site_.has(kLengths)) {
-            const Value is_within = unsqueeze(time < site_.in(kLengths), {1});
-            output = select(is_within, output, 0);
-            for (size_t i = 0; i < old.size(); ++i) next[i] = select(is_within, next[i], old[i]);
-          }
-          next.insert(next.begin(), arguments[1]);
-          next.push_back(output);
-          return next;
-        });
+    const auto body = [&](const Values& arguments) {
+      const Value time = is_backward_ ? steps - 1 - arguments[0] : arguments[0];
+      const Values old(arguments.begin() + 2, arguments.end());
+      Values next = step(gather(projected, time, 0), old);
+      Value output = next[0];
+      if (site_.has(kLengths)) {
+        const Value is_within = unsqueeze(time < site_.in(kLengths), {1});
+        output = select(is_within, output, 0);
+        for (size_t i = 0; i < old.size(); ++i) next[i] = select(is_within, next[i], old[i]);
+      }
+      next.insert(next.begin(), arguments[1]);
+      next.push_back(output);
+      return next;
+    };
+    const Loop loop{.steps = steps,
+                    .carried = states,
+                    .body = body,
+                    .empty_shapes = {concat({sizes_of(x, 0, 2), builder.integers({width_})})},
+                    .makes_a_step = site_.known_size(kSequence, site_.flag("layout") ? 1 : 0) > 0};
+    Values results = lower(loop, site_.lowerer);
     if (is_backward_) results.back() = reversed(results.back(), 0);
     return results;
   }

@@ -19,6 +19,9 @@ class Reducer {
     does_nothing_ = axes && axes->empty() && site.flag("noop_with_empty_axes");
     const Shape sizes = site.sizes(0).value_or(Shape());
     is_empty_ = std::ranges::count(sizes, 0) > 0;
+    may_be_empty_ = !site.type(0).static_shape();
+    if (axes && axes_.empty())
+      for (int64_t axis = 0; axis < std::ssize(sizes); ++axis) axes_.push_back(axis);
   }
 
   Value operator()(Reduction operation, Value x, bool keep_dims) const {
@@ -30,11 +33,22 @@ class Reducer {
 
  private:
   Value apply(Reduction operation, Value x, bool keep_dims) const {
+    const bool is_integer_mean = operation == Reduction::Mean && !x.is_float;
+    if (may_be_empty_ && !axes_.empty() && !is_integer_mean)
+      return axis_by_axis(operation, x, keep_dims);
     if (!given_axes_) return reduce(operation, x, axes_, keep_dims);
     Table parameters;
     parameters.byte(reduction_field::Operation, fmt::underlying(operation))
         .flag(reduction_field::KeepDims, keep_dims);
     return site_.builder.add(op::kReduction, {x, given_axes_}, x.is_float, std::move(parameters));
+  }
+
+  /// After one call with an empty tensor, MNN's reduction over several axes never changes again.
+  Value axis_by_axis(Reduction operation, Value x, bool keep_dims) const {
+    for (const int64_t axis : axes_)
+      x = site_.known_size(0, axis) > 0 ? reduce(operation, x, {axis}, true)
+                                        : reduce_or(operation, x, axis, of_nothing(operation));
+    return keep_dims ? x : squeeze(x, axes_);
   }
 
   double of_nothing(Reduction operation) const {
@@ -49,21 +63,38 @@ class Reducer {
   Value given_axes_;
   bool does_nothing_ = false;
   bool is_empty_ = false;
+  bool may_be_empty_ = false;
 };
 
 Value index_of_extreme(OpKind kind, Value x, int64_t axis) {
-  return x.builder->add(kind, {as_float(x)}, false, Table().integer(1, 1).integer(2, axis));
+  // MNN compares floats, in which large integers would tie.
+  if (!x.is_float) {
+    const Reduction extreme = kind == op::kArgMax ? Reduction::Max : Reduction::Min;
+    const Value is_extreme = equals(x, reduce(extreme, x, {axis}, true));
+    return index_of_extreme(op::kArgMax, as_float(is_extreme), axis);
+  }
+  return x.builder->add(kind, {x}, false, Table().integer(1, 1).integer(2, axis));
 }
 
-Value softmax_along(const std::string& op, Value x, int64_t axis) {
+/// MNN turns a negative axis into a positive one once, which goes wrong if the rank then changes.
+Value index_of_extreme_at_any_rank(OpKind kind, Value x, int64_t axis) {
+  const Value before = sizes_of(x, 0, axis);
+  const Value from_axis = sizes_of(x, axis, kToTheEnd);
+  const Value rows = reshape_exactly(x, concat({product(before), from_axis}));
+  return reshape_exactly(index_of_extreme(kind, rows, 1),
+                         concat({before, slice(from_axis, 0, 1, kToTheEnd)}));
+}
+
+Value softmax_along(const std::string& op, Value x, int64_t axis, bool may_be_empty) {
   if (op == "Softmax") return x.builder->add(op::kSoftmax, {x}, true, Table().integer(0, axis));
   if (op == "LogSoftmax") {
-    const Value shifted = x - reduce(Reduction::Max, x, {axis}, true);
+    const Value shifted = x - (may_be_empty ? reduce_or(Reduction::Max, x, axis, -HUGE_VAL)
+                                            : reduce(Reduction::Max, x, {axis}, true));
     return shifted -
            unary(Unary::Log, reduce(Reduction::Sum, unary(Unary::Exp, shifted), {axis}, true));
   }
   expect(axis < 0, "an axis that counts from the end");
-  const Value best = unsqueeze(index_of_extreme(op::kArgMax, x, axis), {axis});
+  const Value best = unsqueeze(index_of_extreme_at_any_rank(op::kArgMax, x, axis), {axis});
   return as_float(equals(best, along(range(0, size_of(x, axis)), axis, 0)));
 }
 
@@ -97,7 +128,9 @@ void lower_arg_extreme(const Site& site) {
   const OpKind kind = site.node.is("ArgMax") ? op::kArgMax : op::kArgMin;
   const int64_t axis = site.axis(site.node.integer("axis", 0));
   const bool last = site.flag("select_last_index");
-  Value index = index_of_extreme(kind, last ? reversed(site.in(0), axis) : site.in(0), axis);
+  const Value x = last ? reversed(site.in(0), axis) : site.in(0);
+  Value index =
+      axis >= 0 ? index_of_extreme(kind, x, axis) : index_of_extreme_at_any_rank(kind, x, axis);
   if (last) index = site.size(0, axis) - 1 - index;
   site.out(site.node.integer("keepdims", 1) != 0 ? unsqueeze(index, {axis}) : index);
 }
@@ -107,9 +140,10 @@ void lower_softmax(const Site& site) {
   int64_t axis = site.axis(site.node.integer("axis", flattens ? 1 : -1));
   if (axis >= 0 && (site.sizes(0) || site.node.is("Hardmax"))) axis -= site.rank(0);
   const Value x = site.in(0);
-  if (!flattens || axis == -1) return site.out(softmax_along(site.node.op, x, axis));
+  if (!flattens || axis == -1)
+    return site.out(softmax_along(site.node.op, x, axis, site.known_size(0, axis) <= 0));
   const Value rows = site.builder.add(op::kFlatten, {x}, true, Table().integer(0, axis));
-  const Value result = softmax_along(site.node.op, rows, -1);
+  const Value result = softmax_along(site.node.op, rows, -1, !site.type(0).static_shape());
   site.out(reshape_exactly(result, shape_of(x)));
 }
 
@@ -117,17 +151,6 @@ void lower_cum_sum(const Site& site) {
   const Value x = site.in(0);
   site.out(site.builder.add(op::kCumSum, {x, site.in(1)}, x.is_float,
                             Table().flag(0, site.flag("exclusive")).flag(1, site.flag("reverse"))));
-}
-
-void lower_top_k(const Site& site) {
-  Builder& builder = site.builder;
-  const Value x = site.in(0);
-  const Value count = site.has(1) ? site.in(1) : builder.integers({site.node.integer("k", 0)});
-  const Value axis = builder.integers({site.axis(site.node.integer("axis", -1))});
-  const Op op{op::kTopK, Table().flag(1, true).flag(2, site.node.integer("largest", 1) != 0)};
-  const Values results = builder.add(op, {x, count, axis}, {x.is_float, false});
-  site.out(results[0], 0);
-  site.out(results[1], 1);
 }
 
 }  // namespace snugfit::mnn

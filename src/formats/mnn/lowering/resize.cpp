@@ -37,9 +37,10 @@ class Resize {
       fixed_ = to_floats(cast(*fixed, DType::Float32));
       if (fixed_.size() != axes_.size()) fail("its sizes and axes differ in number");
     }
-    // Here ONNX's definition and ONNX Runtime disagree.
-    if (transform_ == "align_corners" && !has_sizes_ && !has_whole_scales())
-      fail("align_corners needs sizes or whole scales");
+    // At a fractional size, ONNX's definition and ONNX Runtime disagree. Open sizes follow ONNX
+    // Runtime, as PyTorch does.
+    if (transform_ == "align_corners" && !has_sizes_ && (fixed_.empty() || has_fractional_size()))
+      fail("align_corners needs sizes, or constant scales that give whole sizes");
   }
 
   void lower() const {
@@ -54,6 +55,14 @@ class Resize {
   bool has_whole_scales() const {
     return !has_sizes_ && !fixed_.empty() &&
            std::ranges::all_of(fixed_, [](float scale) { return scale == std::floor(scale); });
+  }
+
+  bool has_fractional_size() const {
+    for (size_t i = 0; i < axes_.size(); ++i) {
+      const float size = fixed_[i] * static_cast<float>(site_.known_size(0, axes_[i]));
+      if (size > 0 && size != std::floor(size)) return true;
+    }
+    return false;
   }
 
   bool keeps_size(size_t entry) const {
@@ -180,15 +189,5 @@ class Resize {
 }  // namespace
 
 void lower_resize(const Site& site) { Resize(site).lower(); }
-
-void lower_grid_sample(const Site& site) {
-  const std::string padding = site.text("padding_mode", "zeros");
-  if (!site.text("mode", "linear").ends_with("linear") || padding == "reflection" ||
-      site.rank(1) != 4)
-    fail("only linear sampling of images, with zero or border padding, is supported");
-  const Packed x = site.packed_as(0, Packed::Form::Image, site.known_size(0, 1));
-  const Table parameters = Table().flag(1, padding == "border").flag(2, site.flag("align_corners"));
-  site.out(x.with(site.builder.add(op::kGridSample, {x.value, site.in(1)}, true, parameters)));
-}
 
 }  // namespace snugfit::mnn

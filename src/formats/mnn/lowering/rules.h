@@ -53,8 +53,11 @@ void lower_gelu(const Site& site);
 void lower_hard_sigmoid(const Site& site);
 void lower_prelu(const Site& site);
 void lower_relu(const Site& site);
+void lower_shrink(const Site& site);
 void lower_softplus(const Site& site);
+void lower_softsign(const Site& site);
 void lower_swish(const Site& site);
+void lower_thresholded_relu(const Site& site);
 
 // shapes.cpp
 void lower_concat(const Site& site);
@@ -72,9 +75,11 @@ void lower_transpose(const Site& site);
 void lower_constant_of_shape(const Site& site);
 void lower_eye_like(const Site& site);
 void lower_one_hot(const Site& site);
-void lower_random(const Site& site);
 void lower_range(const Site& site);
 void lower_trilu(const Site& site);
+
+// random.cpp
+void lower_random(const Site& site);
 
 // slices.cpp
 void lower_pad(const Site& site);
@@ -89,6 +94,8 @@ void lower_gather_nd(const Site& site);
 void lower_non_zero(const Site& site);
 void lower_scatter_elements(const Site& site);
 void lower_scatter_nd(const Site& site);
+/// As ONNX's GatherElements, with indices that are not negative.
+Value gather_elements(Value x, Value indices, int64_t axis);
 /// A vector with an entry for each axis: `values` at `axes`, and `otherwise` elsewhere.
 Value spread_over_axes(Value values, Value axes, int64_t rank, double otherwise);
 
@@ -97,6 +104,8 @@ void lower_arg_extreme(const Site& site);
 void lower_cum_sum(const Site& site);
 void lower_reduce(const Site& site);
 void lower_softmax(const Site& site);
+
+// top_k.cpp
 void lower_top_k(const Site& site);
 
 // norms.cpp
@@ -121,8 +130,10 @@ void lower_global_pool(const Site& site);
 void lower_lrn(const Site& site);
 void lower_pool(const Site& site);
 
-// resize.cpp
+// grid_sample.cpp
 void lower_grid_sample(const Site& site);
+
+// resize.cpp
 void lower_resize(const Site& site);
 
 // control_flow.cpp

@@ -5,6 +5,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "base/strided.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -27,8 +28,8 @@ Value constant_value(Lowerer& lowerer, const std::string& name, const Tensor& te
   const size_t index = lowerer.add_constant(
       {.name = name,
        .values = tensor,
-       .why_not_weight = "MNN compresses only what a convolution, a product with one matrix or a "
-                         "look-up of rows uses"});
+       .why_not_weight = "MNN compresses only what a convolution, a matrix product or a look-up "
+                         "uses, and no stack of very small matrices"});
   return lowerer.builder.add({.kind = op::kConst, .rows = Rows{index}}, {}, {true}).front();
 }
 
@@ -56,6 +57,12 @@ Value unpack(const Packed& packed, const std::optional<Shape>& sizes) {
   const Value like =
       x.builder->add({.kind = op::kShape, .order = Order::Nhwc}, {packed.like}, {false}).front();
   return reshape(x, concat({slice(like, 0, 0, -1), x.builder->integers({packed.channels})}));
+}
+
+ConstantView ConstantView::as_matrix(const Shape& order, int64_t rows) const {
+  std::vector<int> stored_order;
+  for (const int64_t axis : order) stored_order.push_back(axes.at(axis));
+  return {name, permuted(values, stored_order).reshaped({rows, values.count() / rows}), {0, 1}};
 }
 
 Value Lowerer::plain(const std::string& name) {

@@ -42,6 +42,8 @@ struct ConstantView {
 
   int rank() const { return values.rank(); }
   int64_t size(int axis) const { return values.shape().at(axes.at(axis)); }
+  /// With its axes in this order, and then as a matrix of so many rows.
+  ConstantView as_matrix(const Shape& order, int64_t rows) const;
 };
 
 /// What is known while one graph is lowered.
@@ -62,6 +64,9 @@ struct Lowerer {
   std::unordered_map<std::string, Packed> packed_values;
   /// Integers that cannot be negative, and so need no wrapping when they are indices.
   std::unordered_set<std::string> never_negative;
+  /// The step of each loop around the node that is being lowered, outermost first.
+  Values loop_steps;
+  int64_t lowered_random_ops = 0;
   std::vector<Constant> constants;
   std::multimap<std::string, size_t> constants_by_name;
   /// The nodes that each reason applies to.

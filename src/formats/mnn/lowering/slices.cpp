@@ -54,15 +54,35 @@ void lower_slice_of_any_axes(const Site& site) {
   site.out(x);
 }
 
-/// Where each place of a padded axis comes from.
-Value source_indices(const std::string& mode, Value size, Value before, Value after) {
-  const Value places = range(-before, size + after);
+/// Where each of the places, which may lie outside an axis, takes its value from.
+Value folded_into(const std::string& mode, Value places, Value size) {
   if (mode == "edge") return clamp(places, 0, size - 1);
-  if (mode == "wrap") return binary(Binary::Mod, places, size);
+  if (mode == "wrap") return binary(Binary::Mod, places, maximum(size, 1));
   if (mode != "reflect") fail("mode \"{}\" is unknown", mode);
-  const Value period = maximum((size - 1) * 2, 1);
+  const Value period = maximum(size + size - 2, 1);
   const Value folded = binary(Binary::Mod, places, period);
   return minimum(folded, period - folded);
+}
+
+/// Where each place of a padded axis comes from. Negative amounts are cut off first, and the
+/// padding repeats only what is left.
+Value source_indices(const std::string& mode, Value size, Value before, Value after) {
+  const Value first = maximum(-before, 0);
+  const Value kept = size - first + minimum(after, 0);
+  return folded_into(mode, range(minimum(-before, 0), kept + maximum(after, 0)), kept) + first;
+}
+
+/// Gathers only the margins. MNN's own reflection goes wrong where they are as long as the axis.
+Value with_margins(const std::string& mode, Value x, int64_t axis, Value size, int64_t before,
+                   int64_t after) {
+  const auto margin = [&](Operand first, int64_t count) {
+    const Value places = range(0, x.builder->scalar(static_cast<double>(count), false)) + first;
+    return gather(x, folded_into(mode, places, size), axis);
+  };
+  Values parts{x};
+  if (before > 0) parts.insert(parts.begin(), margin(static_cast<double>(-before), before));
+  if (after > 0) parts.push_back(margin(size, after));
+  return concat(parts, axis);
 }
 
 /// The amounts before and after each axis, as the two rows of a matrix.
@@ -182,26 +202,13 @@ void lower_pad(const Site& site) {
   const int64_t rank = fixed ? std::ssize(*fixed) / 2 : site.rank(0);
   Value x = site.in(0);
   for (int64_t axis = 0; axis < rank; ++axis) {
-    if (fixed && (*fixed)[axis] == 0 && (*fixed)[rank + axis] == 0) continue;
-    if (fixed && mode == "reflect") {
-      Shape pairs(2 * rank);
-      pairs[2 * axis] = (*fixed)[axis];
-      pairs[2 * axis + 1] = (*fixed)[rank + axis];
-      const int64_t size = site.known_size(0, axis);
-      if (size < 0 || std::ranges::max(pairs) < size) {
-        x = site.builder.add(op::kPadding, {x, site.builder.integers(pairs)}, x.is_float,
-                             Table().flag(0, true));
-        continue;
-      }
+    if (fixed) {
+      x = with_margins(mode, x, axis, site.size(0, axis), (*fixed)[axis], (*fixed)[rank + axis]);
+    } else {
+      const Value before = entry(entry(pad_amounts(site), 0), axis);
+      const Value after = entry(entry(pad_amounts(site), 1), axis);
+      x = gather(x, source_indices(mode, size_of(x, axis), before, after), axis);
     }
-    const auto amount = [&](int64_t side) {
-      if (fixed)
-        return site.builder.scalar(static_cast<double>((*fixed)[side * rank + axis]), false);
-      return entry(entry(pad_amounts(site), side), axis);
-    };
-    const Value before = amount(0);
-    const Value after = amount(1);
-    x = gather(x, source_indices(mode, size_of(x, axis), before, after), axis);
   }
   site.out(x);
 }

@@ -44,6 +44,13 @@ void Window::resolve_same_padding(const Site& site) {
   pads_same = false;
 }
 
+std::pair<Value, Value> Window::same_padding(size_t axis, Value size) const {
+  const Value last_step = binary(Binary::Mod, size - 1, static_cast<double>(strides[axis])) + 1;
+  const Value total = maximum(static_cast<double>(span(axis)) - last_step, 0);
+  const Value first = (total + (pads_more_after ? 0 : 1)) / 2;
+  return {first, total - first};
+}
+
 Window Window::plane() const {
   Window window = *this;
   for (Shape* list :

@@ -18,6 +18,8 @@ struct Window {
   Packed::Form form() const { return axes() == 1 ? Packed::Form::Sequence : Packed::Form::Image; }
   /// Its last two axes; or its only one, followed by one of size 1.
   Window plane() const;
+  /// What `pads_same` adds before and after an axis whose size is known only at run time.
+  std::pair<Value, Value> same_padding(size_t axis, Value size) const;
 
   Shape kernel;
   Shape strides;
