@@ -1,12 +1,11 @@
 """Converts an ONNX file, and judges the result in the target's own runtime."""
 
+import functools
 import multiprocessing
-import re
 import traceback
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
@@ -33,19 +32,8 @@ class Outcome:
 
 def _load_package(path):
     package = oracle.Package(path)
-    with mock.patch.object(oracle, "Package", lambda _: package):
-        problems = oracle.check(path)
-    assert problems == [], problems
-
-    def run(inputs):
-        feed = {re.sub(r"\W", "_", name): np.atleast_1d(value) for name, value in inputs.items()}
-        with mock.patch.object(oracle, "Package", lambda _: package):
-            return oracle.run(path, feed)
-
-    return run
-
-
-LOADERS = {"onnx": load_onnx, "mnn": Module, "mlpackage": _load_package}
+    assert oracle.check(package) == []
+    return functools.partial(oracle.run, package)
 
 
 def shape_ranges(samples):
@@ -118,9 +106,20 @@ def isolated(judge):
         child.join()
 
 
+def _loader(extension, source, samples, references):
+    """ONNX Runtime's optimizer breaks a few graphs. It is off where it breaks the source too."""
+    if extension != "onnx":
+        return {"mnn": Module, "mlpackage": _load_package}[extension]
+    optimized = isolated(
+        lambda: _compare(load_onnx(source), samples, references, float32_difference)
+    )
+    return functools.partial(load_onnx, optimize=optimized.word == RIGHT)
+
+
 def outcome(source, samples, extension, int8=False, **options):
     """Writes into the current folder. All samples go through one loaded model, in order."""
     references = list(map(load_onnx(source, optimize=False), samples))
+    load = _loader(extension, source, samples, references)
     output = Path(f"converted.{extension}")
     if extension == "mlpackage":
         options = {"precision": "float32", "shape": shape_ranges(samples)} | options
@@ -136,7 +135,7 @@ def outcome(source, samples, extension, int8=False, **options):
         except snugfit.Error as error:
             return Outcome(REFUSED, str(error))
         difference = int8_difference if int8 else float32_difference
-        return _compare(LOADERS[extension](output), samples, references, difference)
+        return _compare(load(output), samples, references, difference)
 
     return isolated(judge)
 

@@ -113,6 +113,19 @@ def integer_arithmetic(graph, x):
     return to_float(graph, graph.add(op, whole, graph.choose([-3, 2, 5])))
 
 
+@step
+def spelt_out_gelu(graph, x):
+    """The constants are sometimes not those of GELU, and must then not be taken for it."""
+    error_function = graph.add("Erf", graph.add("Div", x, graph.choose([2**0.5, 2**0.5, 1.5])))
+    gated = graph.add("Mul", x, graph.add("Add", error_function, graph.choose([1.0, 1.0, 0.5])))
+    return graph.add("Mul", gated, graph.choose([0.5, 0.5, 0.25]))
+
+
+@step
+def gate(graph, x):
+    return graph.add("Mul", x, graph.add("Sigmoid", graph.choose([x, partner(graph, x)])))
+
+
 # Reductions.
 
 
@@ -234,6 +247,13 @@ def causal_mask(graph, x):
     return graph.add("Mul", x, mask)
 
 
+@step
+def move_blocks(graph, x):
+    if graph.integer(0, 1):
+        return graph.add("DepthToSpace", x, blocksize=2, mode=graph.choose(["DCR", "CRD"]))
+    return graph.add("SpaceToDepth", x, blocksize=2)
+
+
 # Indexing.
 
 
@@ -280,6 +300,19 @@ def gather_extreme(graph, x):
 
 
 @step
+def gather_every_other(graph, x):
+    axis = any_axis(graph, x)
+    return graph.add("Gather", x, graph.add("Range", 0, size_of(graph, x, axis), 2), axis=axis)
+
+
+@step
+def copy_row(graph, x):
+    source, target = (graph.integer(-x.least_size(0), x.least_size(0) - 1) for _ in range(2))
+    row = graph.add("Neg", graph.add("GatherND", x, [[source]]))
+    return graph.add("ScatterND", x, [[target]], row)
+
+
+@step
 def top_k(graph, x):
     options = {"axis": any_axis(graph, x), "largest": graph.integer(0, 1)}
     values, indices = graph.add("TopK", x, [graph.integer(1, 3)], output_count=2, **options)
@@ -310,6 +343,20 @@ def pad(graph, x):
     return graph.add("Pad", x, pads, *([0.5] if mode == "constant" else []), mode=mode)
 
 
+@step
+def pad_to_multiple(graph, x):
+    axis, multiple = any_axis(graph, x) % x.rank, graph.integer(2, 4)
+    pads = [0] * (2 * x.rank)
+    missing = graph.add("Mod", graph.add("Neg", size_of(graph, x, axis)), multiple)
+    pads[axis + graph.choose([0, x.rank])] = missing
+    return graph.add("Pad", x, size_list(graph, pads))
+
+
+@step
+def crop(graph, x):
+    return graph.add("Pad", x, [graph.choose([0, 0, 1, -1]) for _ in range(2 * x.rank)])
+
+
 # Products and windows.
 
 
@@ -330,6 +377,30 @@ def product(graph, x):
         return graph.add("Einsum", x, other, equation="...ij,...kj->...ik")
     order = [*range(other.rank - 2), other.rank - 1, other.rank - 2]
     return graph.add("MatMul", x, graph.add("Transpose", other, perm=order))
+
+
+@step
+def attention(graph, x):
+    require(x.rank >= 2)
+    keys = graph.add("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2])
+    scores = graph.add("Mul", graph.add("MatMul", x, keys), 0.25)
+    if graph.integer(0, 1):
+        scores = graph.add("Add", scores, partner(graph, scores))
+    return graph.add("MatMul", graph.add("Softmax", scores, axis=graph.choose([-1, -1, -2])), x)
+
+
+@step
+def recurrence(graph, x):
+    require(x.rank == 3)
+    op, gate_count = graph.choose([("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+    direction, count = graph.choose([("forward", 1), ("reverse", 1), ("bidirectional", 2)])
+    hidden, rows = 3, 3 * gate_count
+    shapes = (count, rows, fixed_size(x, 2)), (count, rows, hidden), (count, 2 * rows)
+    weights = [graph.normal(*shape, deviation=0.4) for shape in shapes]
+    options = {"direction": direction, "hidden_size": hidden}
+    if op == "GRU":
+        options["linear_before_reset"] = graph.integer(0, 1)
+    return graph.choose(graph.add(op, x, *weights, output_count=2, **options))
 
 
 def window(graph, x):
@@ -395,4 +466,8 @@ def resize(graph, x):
         [("nearest", "asymmetric"), ("linear", "half_pixel"), ("linear", "align_corners")]
     )
     options = {"coordinate_transformation_mode": coordinates, "nearest_mode": "floor"}
-    return graph.add("Resize", x, None, scales, mode=mode, **options)
+    if graph.integer(0, 2):
+        return graph.add("Resize", x, None, scales, mode=mode, **options)
+    sizes = [size_of(graph, x, axis) for axis in range(x.rank)]
+    sizes[2:] = [graph.choose([7, graph.add("Add", size, 3)]) for size in sizes[2:]]
+    return graph.add("Resize", x, None, None, size_list(graph, sizes), mode=mode, **options)
