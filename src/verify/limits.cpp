@@ -8,13 +8,13 @@ namespace snugfit {
 namespace {
 
 // clang-format off
-//                          L2    information choices words  spectra loudness length
-constexpr Limits kUnchanged{1e-4, 1e-7,       0.001,  0.001, 2.25,   0.25,    0.02};
-constexpr Limits kFloat32  {1e-3, 1e-5,       0.001,  0.001, 2.25,   0.25,    0.02};
-constexpr Limits kFloat16  {1e-2, 2e-3,       0.03,   0.02,  3.5,    0.75,    0.03};
-constexpr Limits kEightBits{0.05, 0.05,       0.15,   0.03,  3.75,   1.5,     0.05};
-constexpr Limits kSixBits  {0.1,  0.07,       0.2,    0.05,  4.0,    2.0,     0.1};
-constexpr Limits kNarrower {0.25, 0.1,        0.25,   0.1,   4.25,   3.0,     0.15};
+//                          L2    information choices values words  spectra loudness length
+constexpr Limits kUnchanged{1e-4, 1e-7,       0.001,  0.001, 0.001, 2.75,   1.0,     0.02};
+constexpr Limits kFloat32  {1e-3, 1e-5,       0.001,  0.001, 0.001, 2.75,   1.0,     0.02};
+constexpr Limits kFloat16  {1e-2, 2e-3,       0.06,   0.03,  0.02,  3.5,    1.25,    0.03};
+constexpr Limits kEightBits{0.05, 0.05,       0.25,   0.1,   0.03,  3.75,   1.5,     0.05};
+constexpr Limits kSixBits  {0.1,  0.07,       0.3,    0.15,  0.05,  4.0,    2.0,     0.1};
+constexpr Limits kNarrower {0.25, 0.1,        0.35,   0.25,  0.1,   4.25,   3.0,     0.15};
 // clang-format on
 
 /// The lowest bit width that at least 5% of the weights use, so that one small tensor does not

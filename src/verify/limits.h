@@ -13,7 +13,8 @@ struct Limits {
   double relative_error;
   /// KL divergence, as a share of what the reference's scores say beyond an even guess.
   double lost_information;
-  double changed_choices;    ///< the share of top choices, integers or booleans
+  double changed_choices;    ///< the share of the top choices among scores
+  double changed_values;     ///< the share of integers or booleans
   double changed_words;      ///< as a share of the reference's words
   double spectral_distance;  ///< in decibels
   double changed_loudness;   ///< in decibels

@@ -121,7 +121,7 @@ void OutputCheck::measure_integers(const Limits& limits, Finding& finding) const
   const Comparison& found = finding.comparison;
   if (found.decisions == 0) return;
   const double limit = limits.is_given               ? limits.relative_error
-                       : expected_.traits.is_learned ? limits.changed_choices
+                       : expected_.traits.is_learned ? limits.changed_values
                                                      : 0;
   if (exceeds(finding, "share of changed values", share(found.changed_decisions, found.decisions),
               limit))

@@ -20,6 +20,7 @@ constexpr int64_t kHop = 256;
 constexpr int64_t kMels = 40;
 /// What is more than 50 dB below the reference's loudest band is not heard beside it.
 constexpr float kFloor = 1e-5F;
+constexpr float kLoudest = 1e30F;  // keeps the sums finite
 
 int64_t frames_in(std::span<const float> sound) { return std::ssize(sound) / kHop + 1; }
 
@@ -36,7 +37,7 @@ Dense in_decibels(const std::vector<float>& energies, float floor) {
   for (int64_t frame = 0; frame < frames; ++frame)
     for (int64_t mel = 0; mel < kMels; ++mel)
       rows.row(frame)[mel] =
-          10 * std::log10(std::min(energies[mel * frames + frame], 1e30F) + floor);
+          10 * std::log10(std::min(energies[mel * frames + frame], kLoudest) + floor);
   return rows;
 }
 
@@ -70,11 +71,17 @@ double aligned_distance(const Dense& first, const Dense& second) {
   return above[columns];
 }
 
-double mean_power(const std::vector<float>& sound) {
-  constexpr double kSilence = 1e-10;
+/// The mean is of decibels, so that a few clicks do not decide it.
+double mean_level(const std::vector<float>& energies, float floor) {
+  const int64_t frames = std::ssize(energies) / kMels;
   double sum = 0;
-  for (const double value : sound) sum += value * value;
-  return sum / static_cast<double>(std::max<size_t>(sound.size(), 1)) + kSilence;
+  for (int64_t frame = 0; frame < frames; ++frame) {
+    double energy = floor * kMels;
+    for (int64_t mel = 0; mel < kMels; ++mel)
+      energy += std::min(energies[mel * frames + frame], kLoudest);
+    sum += 10 * std::log10(energy);
+  }
+  return sum / static_cast<double>(frames);
 }
 
 std::vector<float> finite_samples(const Tensor& sound) {
@@ -97,8 +104,6 @@ void SpectralDistance::add(const Tensor& reference, const Tensor& candidate) {
 
   const std::vector<float> expected = finite_samples(reference);
   const std::vector<float> actual = finite_samples(candidate);
-  reference_power_ += mean_power(expected);
-  candidate_power_ += mean_power(actual);
   for (int64_t sound = 0; sound < reference.count() / length; ++sound) {
     const std::vector<float> first =
         energies_of(std::span(expected).subspan(sound * length, length));
@@ -107,12 +112,15 @@ void SpectralDistance::add(const Tensor& reference, const Tensor& candidate) {
     constexpr float kLeastFloor = 1e-8F;  // for a reference that is silent
     const float floor = std::max(std::ranges::max(first) * kFloor, kLeastFloor);
     total_ += aligned_distance(in_decibels(first, floor), in_decibels(second, floor));
-    frames_ += std::ssize(first) / kMels + std::ssize(second) / kMels;
+    const int64_t frames = std::ssize(first) / kMels + std::ssize(second) / kMels;
+    louder_by_ +=
+        (mean_level(second, floor) - mean_level(first, floor)) * static_cast<double>(frames);
+    frames_ += frames;
   }
 }
 
 double SpectralDistance::changed_loudness() const {
-  return std::abs(10 * std::log10(candidate_power_ / reference_power_));
+  return std::abs(louder_by_) / static_cast<double>(frames_);
 }
 
 double SpectralDistance::decibels() const {

@@ -17,7 +17,7 @@ class SpectralDistance {
   /// The root mean square difference between the bands of aligned frames, in decibels, as a mean
   /// over the frames. NaN if there was no sound to compare.
   double decibels() const;
-  /// The change of the mean power, in decibels, without its sign.
+  /// The change of a frame's mean level, in decibels, without its sign.
   double changed_loudness() const;
   /// The largest change of a sound's length, as a share of the reference's.
   double changed_length() const { return changed_length_; }
@@ -26,8 +26,7 @@ class SpectralDistance {
   double total_ = 0;
   int64_t frames_ = 0;
   double changed_length_ = 0;
-  double reference_power_ = 0;
-  double candidate_power_ = 0;
+  double louder_by_ = 0;  // summed over frames, as `total_` is
 };
 
 }  // namespace snugfit
