@@ -4,6 +4,7 @@ Weights and inputs are synthetic, except in the tests marked `full`.
 """
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +42,10 @@ def measures(output):
     return {measure["name"]: measure["value"] for measure in output["measures"]}
 
 
-def write_pair(text, **constants):
+def write_pair(text, shape=(32, 64), **constants):
     """in.onnx, its int8 form, and the int4 form of a model with an unrelated weight `w`."""
-    save(text, w=layer(1), **constants)
-    save(text, "unrelated.onnx", w=layer(2), **constants)
+    save(text, w=layer(1).reshape(shape), **constants)
+    save(text, "unrelated.onnx", w=layer(2).reshape(shape), **constants)
     run("compress", "in.onnx", "-o", "good.onnx")
     run("compress", "unrelated.onnx", "-o", "bad.onnx", "--scheme", "int4")
     np.savez("data.npz", x=normal(200, 32))
@@ -71,6 +72,12 @@ HEADS = {
         "i = ArgMax<axis = 1>(p)  j = Add(i, first)  y = Cast<to = 1>(j)",
         "integers",
     ),
+    "a sparse mask": ("bool[N, 64] y", "y = Greater(p, rare)", "integers"),
+    "a logit each": (
+        "float[N] logits",
+        "logits = ReduceMax<axes = [1], keepdims = 0>(p)",
+        "floats",
+    ),
     "booleans": ("bool[N, 64] y", "y = Greater(p, tiny)", "integers"),
     "pixels": (
         "uint8[N, 64] y",
@@ -85,6 +92,7 @@ CONSTANTS = {
     "low": np.finfo(np.float32).min,
     "added": np.float32(np.arange(64) < 2) * -1e4,
     "tiny": np.float32(1e-3),
+    "rare": np.float32(2),
     "zero": np.int64([0]),
     "first": np.int64(50259),
     "white": np.float32(255),
@@ -259,6 +267,16 @@ def test_audio_is_judged_by_aligned_spectra(sound, failure):
     assert (result["error"] is None) == (sound.shape != speech().shape)
 
 
+def test_sounds_that_spectra_cannot_tell_apart_are_compared_as_waveforms():
+    text = "g (float[1, 32, T] x) => (float[1, 1, U] y) { y = ConvTranspose<strides = [64]>(x, w) }"
+    write_pair(text, shape=(32, 1, 64))
+    np.savez("data.npz", x=normal(1, 32, 200))
+    assert (
+        verdict("in.onnx", "good.onnx", *DATA, expected="passed")["outputs"][0]["kind"] == "audio"
+    )
+    verdict("in.onnx", "bad.onnx", *DATA, expected="failed")
+
+
 def test_words_decide_for_a_recognizer():
     write_recognizer("source", np.eye(4))
     write_recognizer("bolder", 3 * np.eye(4))
@@ -351,6 +369,15 @@ def test_integer_tensors_of_checkpoints_must_be_equal():
     assert (
         '"ids"' in verdict("in.safetensors", "other.safetensors", expected="failed")["failures"][0]
     )
+
+
+def test_a_fault_of_our_own_exits_3():
+    """Our MNN driver is replaced by one that breaks the protocol between it and the program."""
+    run("convert", save("g (float[1, 4] x) => (float[1, 4] y) { y = Relu(x) }"), "-o", "out.mnn")
+    Path("driver").write_text("#!/bin/sh\nprintf 'sixteen bad bytes' >&0\nexec cat >/dev/null\n")
+    Path("driver").chmod(0o755)
+    environment = os.environ | {"SNUGFIT_PYTHON": "./driver"}
+    assert "a fault in snugfit" in refusal("run", "out.mnn", status=3, env=environment)
 
 
 @pytest.mark.full

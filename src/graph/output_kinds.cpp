@@ -36,7 +36,6 @@ bool keeps_values(const Node& node) {
 
 /// The axis along which the values, or else their exponentials, sum to one.
 std::optional<int> normalized_axis(const Tensor& value, bool exponentials) {
-  constexpr double kTolerance = 0.005;  // fp16 gives about a tenth of it
   constexpr int64_t kRowsChecked = 16;
   const FloatReader reader(cast(value, DType::Float32));
   int64_t stride = 1;
@@ -44,6 +43,8 @@ std::optional<int> normalized_axis(const Tensor& value, bool exponentials) {
   for (int axis = value.rank() - 1; axis >= (value.rank() > 1 ? 1 : 0); --axis) {
     const int64_t width = value.shape()[axis];
     const int64_t rows = value.count() / width;
+    // fp16 is off by a thousandth, but a few short rows may come as near as that by chance.
+    const double tolerance = value.count() < 16 ? 1e-5 : 5e-3;
     bool holds = width > 1;
     for (int64_t row = 0; holds && row < rows; row += divide_up(rows, kRowsChecked)) {
       double sum = 0;
@@ -51,9 +52,9 @@ std::optional<int> normalized_axis(const Tensor& value, bool exponentials) {
         const double stored = reader.at((row / stride * width + i) * stride + row % stride);
         const double term = exponentials ? std::exp(stored) : stored;
         sum += term;
-        holds = term >= 0 && sum < 1 + kTolerance;
+        holds = term >= 0 && sum < 1 + tolerance;
       }
-      holds = holds && sum > 1 - kTolerance;
+      holds = holds && sum > 1 - tolerance;
     }
     if (holds) return axis;
     stride *= width;
@@ -67,6 +68,8 @@ OutputKinds::OutputKinds(const Graph* graph) : graph_(graph) {
   if (graph == nullptr) return;
   index_.emplace(*graph);
   varying_.insert(graph->main.inputs.begin(), graph->main.inputs.end());
+  for (const std::string& input : graph->main.inputs)
+    if (is_float(graph->type_of(input).dtype.value_or(DType::Float32))) rounded_.insert(input);
   const auto is_matrix = [&](const std::string& name) {
     const Tensor* constant = graph->constant(name);
     return constant != nullptr && constant->rank() > 1 && constant->count() > 1 &&
@@ -85,6 +88,7 @@ OutputKinds::OutputKinds(const Graph* graph) : graph_(graph) {
     if (reads(varying_)) mark(varying_);
     if (is_any(node, {"Shape", "Size"})) continue;
     if (reads(learned_) || std::ranges::any_of(read, is_matrix)) mark(learned_);
+    if (reads(rounded_)) mark(rounded_);
     if (reads(upsampled_) || is_any(node, {"ConvTranspose", "DFT", "Col2Im"})) mark(upsampled_);
     if (is_any(node, {"ArgMax", "ArgMin", "TopK", "Greater", "Less"}) ||
         (reads(chosen_) && !is_layer(node)))
@@ -172,6 +176,7 @@ OutputTraits OutputKinds::of(const std::string& output, const Tensor& value) con
       .class_axis = value.rank() - 1,
       .is_learned = graph_ == nullptr || learned_.contains(output),
       .is_bounded = origin != nullptr && is_any(*origin, {"Sigmoid", "HardSigmoid"})};
+  traits.is_exact = !traits.is_learned && !rounded_.contains(output);
   const auto as = [&](OutputKind kind, std::optional<int> axis = {}) {
     traits.kind = kind;
     traits.class_axis = axis.value_or(traits.class_axis);
@@ -185,7 +190,8 @@ OutputTraits OutputKinds::of(const std::string& output, const Tensor& value) con
     if (const auto axis = normalized_axis(value, false)) return as(OutputKind::Probabilities, axis);
     if (const auto axis = normalized_axis(value, true)) return as(OutputKind::Scores, axis);
   }
-  if (!is_classifier(output, value)) return traits;
+  // A vector may be one logit for each item of a batch, where an offset changes every answer.
+  if (value.rank() < 2 || !is_classifier(output, value)) return traits;
   // A convolution has its classes in its channels.
   const Node* layer = last_layer(output);
   const int axis =

@@ -23,6 +23,8 @@ struct OutputTraits {
   int class_axis = 0;  ///< for scores and probabilities
   /// False if no weight has a part in it, as in a length. Compression then cannot change it.
   bool is_learned = true;
+  /// Neither a weight nor a float input has a part in it, so rounding is no excuse for a change.
+  bool is_exact = false;
   /// It comes from a sigmoid, so its scale is 1 however small its values are.
   bool is_bounded = false;
 };
@@ -47,6 +49,7 @@ class OutputKinds {
   std::optional<GraphIndex> index_;
   std::unordered_set<std::string> varying_;    // the values that depend on the inputs
   std::unordered_set<std::string> learned_;    // those that depend on a weight
+  std::unordered_set<std::string> rounded_;    // those that depend on a float input
   std::unordered_set<std::string> upsampled_;  // those that follow a vocoder's upsampling
   std::unordered_set<std::string> chosen_;     // those that follow a choice, with no layer after it
   int64_t vocabulary_size_ = 0;                // the rows of the longest table that is looked up

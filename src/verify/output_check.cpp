@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "verify/verdict.h"
 
 namespace snugfit {
 namespace {
@@ -120,15 +121,21 @@ void OutputCheck::measure_floats(const Limits& limits, Finding& finding) const {
 void OutputCheck::measure_integers(const Limits& limits, Finding& finding) const {
   const Comparison& found = finding.comparison;
   if (found.decisions == 0) return;
-  const double limit = limits.is_given               ? limits.relative_error
-                       : expected_.traits.is_learned ? limits.changed_values
-                                                     : 0;
+  const double limit = limits.is_given             ? limits.relative_error
+                       : expected_.traits.is_exact ? 0
+                                                   : limits.changed_values;
   if (exceeds(finding, "share of changed values", share(found.changed_decisions, found.decisions),
               limit))
     finding.failures.push_back(
         fmt::format("has {} of {} values changed, above the limit of {:.3g}%",
                     found.changed_decisions, found.decisions, 100 * limit));
-  if (expected_.traits.is_learned)
+  // Where most values are padding or background, a small share of all may be all that matter.
+  else if (const int64_t uncommon = expected_.uncommon_values;
+           !limits.is_given && uncommon > 0 && 2 * found.changed_decisions > uncommon + 1)
+    finding.failures.push_back(fmt::format(
+        "has {} values changed, where only {} of the reference's are not its most common one",
+        found.changed_decisions, uncommon));
+  if (!expected_.traits.is_exact)
     doubt_if_too_few(found.changed_decisions, found.decisions, "value", limit, finding);
 }
 
@@ -176,6 +183,12 @@ void OutputCheck::measure_audio(const Limits& limits, Finding& finding) const {
     finding.failures.push_back(
         fmt::format("has a length that differs by {:.3g}%, above the limit of {:.3g}%",
                     100 * sound_.changed_length(), 100 * limits.changed_length));
+  if (limits.is_given || !finding.failures.empty() || sound_.is_telling()) return;
+  measure_relative_error(limits.relative_error, finding);
+  if (is_measured(finding.comparison)) return;
+  finding.comparison.verdict = Verdict::NothingShown;
+  finding.doubts.emplace_back(
+      "changes too little over time for its spectra to tell two sounds apart");
 }
 
 Finding OutputCheck::finding(const Limits& limits, bool decides) const {

@@ -17,7 +17,8 @@ struct ExpectedOutput {
   std::string name;
   OutputTraits traits;
   Variation variation;
-  bool inputs_vary;  ///< the samples hold different cases, so the output should move
+  int64_t uncommon_values;  ///< of integers: those that are not padding or background
+  bool inputs_vary;         ///< the samples hold different cases, so the output should move
   bool is_synthetic;
   bool is_kind_given;  ///< by --judge
 

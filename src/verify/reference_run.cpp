@@ -101,8 +101,9 @@ ReferenceRun::ReferenceRun(std::unique_ptr<Runner> own_runner, Samples own_sampl
     OutputTraits traits = known.of(name, largest);
     const std::optional<OutputKind> given = given_kind(kinds, name, largest);
     traits.kind = given.value_or(traits.kind);
-    outputs.push_back(
-        {name, traits, Variation(arrays), inputs_vary, samples.synthetic, given.has_value()});
+    outputs.push_back({name, traits, Variation(arrays),
+                       traits.kind == OutputKind::Integers ? count_uncommon_values(arrays) : 0,
+                       inputs_vary, samples.synthetic, given.has_value()});
   }
 }
 

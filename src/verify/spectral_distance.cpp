@@ -41,6 +41,13 @@ Dense in_decibels(const std::vector<float>& energies, float floor) {
   return rows;
 }
 
+Dense reversed(Dense frames) {
+  const int64_t count = frames.all().rows;
+  for (int64_t i = 0; i < count / 2; ++i)
+    std::swap_ranges(frames.row(i), frames.row(i) + kMels, frames.row(count - 1 - i));
+  return frames;
+}
+
 double frame_distance(const float* a, const float* b) {
   float sum = 0;
   for (int64_t mel = 0; mel < kMels; ++mel) sum += (a[mel] - b[mel]) * (a[mel] - b[mel]);
@@ -111,12 +118,19 @@ void SpectralDistance::add(const Tensor& reference, const Tensor& candidate) {
         energies_of(std::span(actual).subspan(sound * other_length, other_length));
     constexpr float kLeastFloor = 1e-8F;  // for a reference that is silent
     const float floor = std::max(std::ranges::max(first) * kFloor, kLeastFloor);
-    total_ += aligned_distance(in_decibels(first, floor), in_decibels(second, floor));
+    const Dense spectra = in_decibels(first, floor);
+    total_ += aligned_distance(spectra, in_decibels(second, floor));
+    reversed_total_ += aligned_distance(spectra, reversed(spectra));
     const int64_t frames = std::ssize(first) / kMels + std::ssize(second) / kMels;
     louder_by_ +=
         (mean_level(second, floor) - mean_level(first, floor)) * static_cast<double>(frames);
     frames_ += frames;
   }
+}
+
+bool SpectralDistance::is_telling() const {
+  constexpr double kInaudibleDecibels = 1;
+  return decibels() < kInaudibleDecibels || total_ < 0.75 * reversed_total_;
 }
 
 double SpectralDistance::changed_loudness() const {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/cast.h"
+#include "base/floats.h"
 #include "base/scores.h"
 
 namespace snugfit {
@@ -28,7 +29,12 @@ bool holds_masks(const std::vector<Tensor>& samples) {
   int64_t others = 0;
   for (const Tensor& sample : samples) {
     if (!is_float(sample.dtype()) || (masks > 0 && others > kEnoughValues)) break;
-    for (const float value : to_floats(sample)) {
+    const std::vector<float> values = to_floats(sample);
+    if (peak_of(values) < -kLowestOrdinary) {
+      others += sample.count();
+      continue;
+    }
+    for (const float value : values) {
       if (value < kLowestOrdinary && !is_mask(value)) return false;
       ++(value < kLowestOrdinary ? masks : others);
     }
@@ -110,6 +116,23 @@ Variation::Variation(const std::vector<Tensor>& all_samples) {
   for (const Moments& place : places) deviations += place.squared_deviations();
   movement = std::sqrt(deviations / squares);
   spread = std::sqrt(all.squared_deviations() / squares);
+}
+
+int64_t count_uncommon_values(const std::vector<Tensor>& samples) {
+  // Boyer and Moore's vote finds the majority, if there is one.
+  float leader = 0;
+  int64_t lead = 0;
+  int64_t total = 0;
+  for (const Tensor& sample : samples) {
+    total += sample.count();
+    for (const float value : to_floats(sample)) {
+      if (lead == 0) leader = value;
+      lead += value == leader ? 1 : -1;
+    }
+  }
+  int64_t common = 0;
+  for (const Tensor& sample : samples) common += std::ranges::count(to_floats(sample), leader);
+  return 2 * common > total ? total - common : total;
 }
 
 }  // namespace snugfit

@@ -28,4 +28,8 @@ struct Variation {
   double spread = 0;
 };
 
+/// How many of the values are not the one that most of them have, such as padding or a background.
+/// All of them, if no value is that common.
+int64_t count_uncommon_values(const std::vector<Tensor>& samples);
+
 }  // namespace snugfit
