@@ -79,6 +79,18 @@ def test_ordinary_arithmetic_is_not(nodes, target):
     assert_equal(model(nodes, numbers=np.arange(8192) % 1000), target, inputs)
 
 
+def test_a_state_that_a_loop_multiplies(target):
+    def loop(last):
+        body = f"""step (int64 i, bool go, int64[1, 4] h) => (bool more, int64[1, 4] next) {{
+            more = Identity(go)  p = Mul(h, factor)  s = Add(p, b)  next = {last}
+        }}"""
+        constants = {"factor": np.int64(31), "count": np.int64(8), "yes": np.array(True)}
+        return model(f"y = Loop<body = {body}>(count, yes, a)", **constants)
+
+    assert "may pass 2^31" in refusal("convert", loop("Identity(s)"), "-o", f"out.{target}")
+    assert_equal(loop("Mod(s, prime)"), target, LARGE)
+
+
 def test_sizes_and_masks_multiply(target):
     text = """g (float[B, T, D] x, int64[B, T] attention_mask) => (int64[B, T] y) {
         s = Shape(x)  b = Gather(s, zero)  t = Gather(s, one)  d = Gather(s, last)

@@ -55,6 +55,13 @@ def test_pools_have_the_runtimes_sizes(op, attributes):
     assert_converts(*sized(f"p = {op}<{attributes}>(x)", (1, 2, 8, 5)))
 
 
+def test_an_average_that_counts_padding_and_rounds_up():
+    attributes = "kernel_shape = [3, 2], strides = [3, 2], pads = [0, 1, 0, 1], ceil_mode = 1"
+    assert_converts(
+        *sized(f"p = AveragePool<{attributes}, count_include_pad = 1>(x)", (1, 2, 8, 5))
+    )
+
+
 def test_a_dilated_pool_with_auto_pad():
     pool = 'p = MaxPool<kernel_shape = [3], strides = [2], dilations = [2], auto_pad = "SAME_LOWER">(x)'
     source, shape, inputs = sized(pool, (1, 2, 9))
@@ -167,6 +174,7 @@ def test_an_input_with_a_default_stays_an_input(target):
     result = convert(source, target)
     assert any('"speed" must always be given' in warning for warning in result.warnings)
     assert error(result.output, source, inputs) < 1e-5
+    assert snugfit.verify(source, result.output).passed
 
 
 @pytest.mark.parametrize("ir_version", [3, 8])

@@ -205,6 +205,25 @@ def test_a_table_in_blocks(dtype):
         assert most_bits(result.output) < 6.7
 
 
+def test_a_table_whose_scales_are_looked_up_too():
+    text = """g (int64[1, 6] ids) => (float[1, 6, 96] y) {
+        q = Gather(w, ids)  r = Gather(s, ids)  f = Cast<to = 1>(q)  y = Mul(f, r)
+    }"""
+    source = save(text, w=INT8, s=scales(128, 1))
+    assert [(t["name"], t["encoding"]) for t in weights_of(source)] == [("w", "int8")]
+    for target in TARGETS:
+        result = convert(source, target)
+        assert error(result.output, source, IDS) < 1e-6
+        assert most_bits(result.output) < 9.1
+
+
+def test_scales_that_are_looked_up_are_no_weight():
+    text = """g (int64[6] ids) => (float[6, 96] y) {
+        q = Gather(w, ids)  r = Gather(s, ids)  y = DequantizeLinear<block_size = 32>(q, r)
+    }"""
+    assert weights_of(save(text, opset=21, w=INT8, s=scales(128, 3))) == []
+
+
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_statically_quantized_model(form):
     text = """g (float[1, 8, 6, 6] x) => (float[1, 24] y) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/cast.h"
+#include "base/error.h"
 #include "base/text.h"
 #include "graph/op_kinds.h"
 
@@ -95,6 +96,7 @@ IntegerRanges::IntegerRanges(const Graph& graph, const GraphIndex& index)
     : graph_(graph), index_(index) {
   bound_inputs();
   for_each_node(graph.main, [&](const Node& node) {
+    if (node.is("TopK")) ranges_[node.output(1)] = kSize;
     const std::optional<DType> dtype = graph.type_of(node.output()).dtype;
     if (dtype != DType::Int64 && dtype != DType::Int32) return;
     IntegerRange range = of_result(node);
@@ -105,10 +107,17 @@ IntegerRanges::IntegerRanges(const Graph& graph, const GraphIndex& index)
                range.is_proven && range.magnitude() <= INT32_MAX, range.from_data};
     else if (computes && range.wraps_at.empty() &&
              (range.low < INT32_MIN || range.high > INT32_MAX))
-      range.wraps_at = node.label();
+      range.wraps_at = describe(node);
     for (size_t i = 0; i < (node.is("Split") ? node.outputs.size() : 1); ++i)
       ranges_[node.outputs[i]] = range;
   });
+}
+
+std::string IntegerRanges::describe(const Node& node) const {
+  for (const std::string& input : node.inputs)
+    if (graph_.constant(input) != nullptr)
+      return fmt::format("{} with the constant \"{}\"", node.label(), input);
+  return node.label();
 }
 
 void IntegerRanges::bound_inputs() {

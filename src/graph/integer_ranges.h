@@ -13,7 +13,7 @@ struct IntegerRange {
   double high = 0;
   bool is_proven = true;   ///< if not, it rests on what is usual for sizes and inputs
   bool from_data = false;  ///< whether it depends on the values of an input, and not only on sizes
-  /// The label of the op at which int64 arithmetic may pass int32; empty if there is none.
+  /// Names the op at which int64 arithmetic may pass int32; empty if there is none.
   std::string wraps_at;
 
   double magnitude() const { return std::max(-low, high); }
@@ -34,6 +34,7 @@ class IntegerRanges {
   IntegerRange of(const std::string& value) const;
 
  private:
+  std::string describe(const Node& node) const;
   void bound_inputs();
   IntegerRange of_result(const Node& node) const;
   IntegerRange of_cast(const Node& node) const;

@@ -40,6 +40,14 @@ Consumer consumer_of(const Node& node, size_t input, const Shape& shape) {
   return {};
 }
 
+/// Whether the value is the scale of another tool's codes, in a form that `dequantize` leaves.
+bool scales_codes(const std::string& value, const GraphIndex& index, int depth) {
+  return std::ranges::any_of(index.users(value), [&](const Node* user) {
+    if (user->op == "DequantizeLinear") return user->input(1) == value;
+    return depth > 0 && only_moves_values(*user) && scales_codes(user->output(), index, depth - 1);
+  });
+}
+
 /// `axes` maps those of `value` to the constant's, which a Transpose may have reordered.
 void add_consumers(const std::string& value, const std::vector<int>& axes, const GraphIndex& index,
                    Constant& constant, int depth) {
@@ -71,6 +79,10 @@ std::vector<Constant> list_plain_constants(const Graph& graph) {
     Constant& constant = constants.emplace_back(
         Constant{.name = name, .values = tensor, .stored_bytes = tensor.size_bytes()});
     if (!is_float_matrix(tensor)) continue;
+    if (constexpr int kDepth = 3; scales_codes(name, index, kDepth)) {
+      constant.why_not_weight = "the scales of a quantized weight, so it stays exact";
+      continue;
+    }
     constant.layout = Layout(tensor.shape(), -2, -1);
     std::vector<int> axes(tensor.rank());
     std::iota(axes.begin(), axes.end(), 0);

@@ -25,15 +25,31 @@ bool is_quantize(const Node& node) {
   return node.is("QuantizeLinear") || is_vendor_op(node, "QuantizeLinear");
 }
 
+/// The Gather that makes the value from rows of a constant, if there is one.
+const Node* look_up_of(const std::string& value, const Graph& graph, const GraphIndex& index) {
+  const Node* gather = index.producer(value, "Gather");
+  return gather != nullptr && gather->integer("axis", 0) == 0 &&
+                 graph.constant(gather->input(0)) != nullptr
+             ? gather
+             : nullptr;
+}
+
+bool is_matrix_of_codes(const Tensor* tensor) {
+  return tensor != nullptr && tensor->rank() >= 2 && is_integer(tensor->dtype()) &&
+         bits_of(tensor->dtype()) <= 8;
+}
+
+bool casts_to_float(const Node& node) {
+  return node.is("Cast") && is_float(onnx_type(node.integer("to", 0)).value_or(DType::Bool));
+}
+
 bool casts_codes(const Node& node, const Graph& graph) {
-  const Tensor* codes = node.is("Cast") ? graph.constant(node.input(0)) : nullptr;
-  return codes != nullptr && codes->rank() >= 2 && is_integer(codes->dtype()) &&
-         bits_of(codes->dtype()) <= 8 &&
-         is_float(onnx_type(node.integer("to", 0)).value_or(DType::Bool));
+  return casts_to_float(node) && is_matrix_of_codes(graph.constant(node.input(0)));
 }
 
 bool is_quantized_op(const Node& node, const Graph& graph) {
-  return node.domain == kRuntimeDomain || casts_codes(node, graph) ||
+  return node.domain == kRuntimeDomain ||
+         (is_any(node, {"Cast", "Gather"}) && is_matrix_of_codes(graph.constant(node.input(0)))) ||
          is_any(node, {"DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul",
                        "QLinearConv"});
 }
@@ -126,9 +142,13 @@ class FloatForm {
       const Node* source = index_.producer(node_.input(side));
       const Node* shift = source != nullptr && source->is("Sub") ? source : nullptr;
       if (shift != nullptr) source = index_.producer(shift->input(0));
-      if (source == nullptr || !source->is("Cast")) continue;
-      if (casts_codes(*source, builder_.graph()))
-        return scaled_weight({source->input(0), scale, shift != nullptr ? shift->input(1) : ""});
+      if (source == nullptr || !casts_to_float(*source)) continue;
+      const QuantizedOperand operand{source->input(0), scale,
+                                     shift != nullptr ? shift->input(1) : ""};
+      if (casts_codes(*source, builder_.graph())) return scaled_weight(operand);
+      if (const Node* gather = look_up_of(operand.codes, builder_.graph(), index_);
+          gather != nullptr && is_matrix_of_codes(builder_.graph().constant(gather->input(0))))
+        return scaled_rows(*gather, operand);
       if (shift == nullptr && onnx_type(source->integer("to", 0)) == DType::Float32)
         if (std::string value = scaled_product(*source, scale); !value.empty()) return value;
     }
@@ -148,6 +168,23 @@ class FloatForm {
     if (!operand.zero.empty()) grid.zero = table(operands.constant(operand.zero));
     return operands.add_weight(operand, "broadcast", bits_of(codes.dtype()),
                                dequantized(codes, grid));
+  }
+
+  /// As `scaled_weight`, for rows that are looked up first. So may their scales be.
+  std::string scaled_rows(const Node& gather, QuantizedOperand operand) {
+    const Graph& graph = builder_.graph();
+    operand.codes = gather.input(0);
+    const int rank = graph.constant(operand.codes)->rank();
+    for (std::string* table : {&operand.scale, &operand.zero}) {
+      if (table->empty()) continue;
+      const Node* own = look_up_of(*table, graph, index_);
+      if (own != nullptr && own->input(1) == gather.input(1) &&
+          graph.constant(own->input(0))->rank() == rank)
+        *table = own->input(0);
+      else if (operands.constant(*table).rank() >= rank)
+        fail("its scales do not follow its rows");
+    }
+    return builder_.add("Gather", {scaled_weight(operand), gather.input(1)});
   }
 
   /// Mul(Cast(MatMulInteger(a, b)), Mul(a's scale, b's scale)), or the same with ConvInteger.

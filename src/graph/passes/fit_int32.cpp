@@ -190,6 +190,7 @@ class Fitter {
     });
     const bool changed = rewrite_nodes(graph_, [&](const Node& node, GraphBuilder& builder) {
       if (rewrite(node, builder)) return true;
+      refuse_growing_states(node);
       for (size_t i = 0; i < node.inputs.size(); ++i)
         if (!needs_only_low_bits(node, i, graph_)) refuse_if_it_wraps(node.inputs[i], node.label());
       return false;
@@ -210,6 +211,42 @@ class Fitter {
     if (graph_.type_of(value).dtype != DType::Int64 || graph_.constant(value) != nullptr) return;
     if (const std::string source = ranges_.of(value).wraps_at; !source.empty())
       refusals_.push_back(fmt::format("{}, whose result {} needs", source, user));
+  }
+
+  /// The Mul that scales `state` up on its way to `value` through sums and products, if any does.
+  const Node* growth_between(const std::string& state, const std::string& value) const {
+    std::vector<std::pair<std::string, const Node*>> pending{{value, nullptr}};
+    std::set<std::pair<std::string, bool>> seen;
+    while (!pending.empty()) {
+      const auto [name, growth] = std::move(pending.back());
+      pending.pop_back();
+      if (name == state && growth != nullptr) return growth;
+      const Node* node = index_.producer(name);
+      if (node == nullptr || !seen.emplace(name, growth != nullptr).second) continue;
+      for (size_t i = 0; i < node->inputs.size(); ++i) {
+        const bool grows = node->is("Mul") && ranges_.of(node->input(1 - i)).magnitude() > 1;
+        if (is_any(*node, {"Add", "Mul", "Sub"}) || moves_input(*node, i))
+          pending.emplace_back(node->inputs[i], grows ? node : growth);
+      }
+    }
+    return nullptr;
+  }
+
+  /// The estimate for a loop's body covers one step, and a state that each step multiplies soon
+  /// passes it.
+  void refuse_growing_states(const Node& node) {
+    const Body* body = is_any(node, {"Loop", "Scan"}) ? node.find<Body>("body") : nullptr;
+    if (body == nullptr) return;
+    // A Loop's body also takes its counter and its condition, and returns the latter.
+    const size_t skipped = node.is("Loop") ? 1 : 0;
+    const int64_t states = std::ssize(body->inputs) - node.integer("num_scan_inputs", 1);
+    for (size_t i = skipped;
+         i < body->outputs.size() && i + skipped < body->inputs.size() && std::cmp_less(i, states);
+         ++i) {
+      if (graph_.type_of(body->outputs[i]).dtype != DType::Int64) continue;
+      if (const Node* growth = growth_between(body->inputs[i + skipped], body->outputs[i]))
+        refusals_.push_back(fmt::format("{}, which {} repeats", growth->label(), node.label()));
+    }
   }
 
   bool rewrite(const Node& node, GraphBuilder& builder) const {

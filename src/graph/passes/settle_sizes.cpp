@@ -58,9 +58,12 @@ bool settle_pool(const Node& node, GraphBuilder& builder) {
     // Padding stands in for the places beyond the input that rounding up reaches.
     const int64_t overhang = std::max<int64_t>((count - 1) * axis.stride - room, 0);
     axis.after = std::max<int64_t>(axis.after + overhang, 0);
-    if (count < 1 || axis.after >= axis.kernel ||
-        (overhang > 0 && node.integer("count_include_pad", 0) != 0))
-      return false;
+    if (overhang > 0 && node.integer("count_include_pad", 0) != 0) {
+      // Only before opset 19 does the runtime count those places as padding.
+      if (builder.graph().opset() >= 19) return false;
+      differs = true;
+    }
+    if (count < 1 || axis.after >= axis.kernel) return false;
     skipped.push_back(std::max<int64_t>(-axis.before, 0));
     axis.before += skipped.back();
   }
@@ -195,13 +198,21 @@ bool settle_sizes(Graph& graph) {
 }
 
 void require_settled_sizes(const Graph& graph) {
-  for_each_node(graph.main, [](const Node& node) {
-    if (is_pool(node) && auto_pad_of(node).starts_with("SAME") &&
-        std::ranges::any_of(node.get("dilations", Shape()), [](int64_t step) { return step > 1; }))
-      fail(
-          "{} has auto_pad and dilations, whose sizes runtimes compute differently; give it "
-          "explicit pads, or fix the inputs' sizes with --shape",
-          node.label());
+  for_each_node(graph.main, [&](const Node& node) {
+    const std::string auto_pad = is_pool(node) ? auto_pad_of(node) : "";
+    if (!auto_pad.starts_with("SAME")) return;
+    const Shape sizes = graph.type_of(node.input(0)).sizes().value_or(Shape());
+    const std::vector<WindowAxis> window = window_of(node, node.get("kernel_shape", Shape()));
+    for (size_t i = 0; i < window.size(); ++i) {
+      const WindowAxis& axis = window[i];
+      // A multiple of the stride is the size with the least padding.
+      const int64_t size = i + 2 < sizes.size() && sizes[i + 2] >= 0 ? sizes[i + 2] : axis.stride;
+      if (axis.span() > axis.kernel || with_pool_pads(axis, auto_pad, size).before < 0)
+        fail(
+            "{} has auto_pad and a window that skips places, which runtimes pad differently; give "
+            "it explicit pads, or fix the inputs' sizes with --shape",
+            node.label());
+    }
   });
 }
 
