@@ -23,6 +23,9 @@ constexpr double kRoundingNoise = 1e-6;
 /// models are at 1.4.
 constexpr double kLargestShareOfMovement = 0.7;
 constexpr int64_t kFewCases = 8;
+/// Once a duration changes, a synthesizer's noise falls on other frames, and it gives another
+/// rendition of the same words. Two of Piper's are 3 to 4 dB apart, and two sentences 6 to 7.
+constexpr double kDistanceOfRenditions = 4.75;
 
 double share(int64_t count, int64_t total) {
   return static_cast<double>(count) / static_cast<double>(total);
@@ -168,11 +171,11 @@ void OutputCheck::measure_scores(const Limits& limits, Finding& finding) const {
 void OutputCheck::measure_audio(const Limits& limits, Finding& finding) const {
   const double distance = sound_.decibels();
   if (std::isnan(distance)) return;
-  if (exceeds(finding, "spectral distance in dB", distance,
-              unless_given(limits, limits.spectral_distance)))
-    finding.failures.push_back(
-        fmt::format("has spectra that differ by {:.3g} dB, above the limit of {:.3g} dB", distance,
-                    limits.spectral_distance));
+  const double limit =
+      finding.comparison.shape_mismatch.empty() ? limits.spectral_distance : kDistanceOfRenditions;
+  if (exceeds(finding, "spectral distance in dB", distance, unless_given(limits, limit)))
+    finding.failures.push_back(fmt::format(
+        "has spectra that differ by {:.3g} dB, above the limit of {:.3g} dB", distance, limit));
   if (exceeds(finding, "change of loudness in dB", sound_.changed_loudness(),
               unless_given(limits, limits.changed_loudness)))
     finding.failures.push_back(
