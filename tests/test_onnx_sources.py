@@ -241,6 +241,7 @@ OLD_OPS = [
     (10, "y = Pad<pads = [0, 0, 1, 0, 0, 0, 2, 1], value = 1.5>(c)"),
     (10, 'y = Pad<pads = [0, 0, 1, 0, 0, 0, 2, 1], mode = "reflect">(c)'),
     (10, "a = Clip<max = 0.1>(c)  y = Clip<min = -0.1>(a)"),
+    (10, "t = ThresholdedRelu<alpha = 0.1>(c)  y = Shrink<lambd = 0.2, bias = 0.1>(t)"),
     (11, "y = Softmax(c)"),
     (12, "a, b = Split<axis = 1, split = [1, 3]>(c)  s = Squeeze<axes = [1]>(a)  y = Add(b, s)"),
 ]

@@ -110,6 +110,7 @@ Graph source_graph(const Model& source, const Lowering& lowering) {
 
 Graph simplified_graph(const Model& source, const Lowering& lowering, const Options& options) {
   Graph graph = source_graph(source, lowering);
+  onnx_format::set_aside_unknown_forms(graph);
   set_input_shapes(graph, options.shape);
   const bool keeps_types = keeps_ops(lowering) && options.precision.empty();
   if (!keeps_types && (computes_in_bfloat16(graph) || has_bfloat16_port(graph)))

@@ -89,11 +89,14 @@ void require_equal_ellipses(const Graph& graph) {
 
 /// The node's definition, as a graph with the node's own input and output names.
 std::optional<Graph> definition_of(const Node& node, const Graph& graph) {
-  const ::onnx::OpSchema* schema = schema_of(node, graph);
+  Graph alone{.main = {.nodes = {node}}, .opsets = graph.opsets};
+  // These are older than their definitions, which use no op that has changed since opset 11.
+  if (is_any(node, {"Shrink", "Softsign", "ThresholdedRelu"}))
+    alone.opsets[""] = std::max<int64_t>(graph.opset(), 18);
+  const ::onnx::OpSchema* schema = schema_of(node, alone);
   if (schema == nullptr || has_bodies(node) ||
       !(schema->HasFunction() || schema->HasContextDependentFunction()))
     return std::nullopt;
-  Graph alone{.main = {.nodes = {node}}, .opsets = graph.opsets};
   for (const std::string& input : node.inputs) {
     if (input.empty() || alone.types.contains(input)) continue;
     alone.main.inputs.push_back(input);

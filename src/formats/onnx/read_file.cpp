@@ -1,4 +1,6 @@
 #include <map>
+#include <ranges>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -7,6 +9,8 @@
 #include "formats/onnx/messages.h"
 #include "formats/onnx/versions.h"
 #include "formats/onnx/wire.h"
+#include "graph/op_kinds.h"
+#include "graph/passes/dequantize.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -59,6 +63,23 @@ class DataLoader {
   std::map<std::string, const MappedFile*, std::less<>> by_location_;
 };
 
+/// Loading libonnx's schemas would be much of a small job's time, so a job that only rewrites
+/// weights does without them if the ops that read weights are in their usual forms.
+bool may_misread_weights(const Graph& graph) {
+  static const std::map<std::string, std::set<std::string>> kUsualAttributes{
+      {"Gather", {"axis"}},
+      {"Gemm", {"alpha", "beta", "transA", "transB"}},
+      {"Identity", {}},
+      {"MatMul", {}},
+      {"Transpose", {"perm"}}};
+  const auto is_unusual = [](const Node& node) {
+    const auto usual = kUsualAttributes.find(node.op);
+    return usual != kUsualAttributes.end() &&
+           !std::ranges::includes(usual->second, node.attributes | std::views::keys);
+  };
+  return !has_known_opset(graph) || has_quantized_ops(graph) || any_node(graph, is_unusual);
+}
+
 }  // namespace
 
 // A model starts with its IR version, and then one of a few fields. Core ML's starts alike.
@@ -78,7 +99,7 @@ ReadFile read_file(const fs::path& path) {
   DataLoader loader(path.parent_path(), std::move(skeleton.payloads));
   ReadFile result{.ir_version = model.ir_version()};
   result.graph = to_graph(model, std::bind_front(&DataLoader::load, &loader), result.warnings);
-  set_aside_unknown_forms(result.graph);
+  if (may_misread_weights(result.graph)) set_aside_unknown_forms(result.graph);
   result.data_files = loader.paths();
   return result;
 }
