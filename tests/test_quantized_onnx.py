@@ -286,6 +286,48 @@ def test_a_fake_quantized_weight_is_stored_as_its_codes(attributes, scale, zero)
     assert error("out.onnx", source, X) == 0
 
 
+def test_fake_quantized_codes_that_are_clipped():
+    nodes = "q = QuantizeLinear(w, s, z)  c = Clip(q, low, high)  d = DequantizeLinear(c, s, z)"
+    grid = {"s": F32(0.01), "z": np.int8(0), "low": np.int8(-7), "high": np.int8(7)}
+    source = linear(f"{nodes}  y = MatMul(x, d)", w=weight(128, 96), **grid)
+    snugfit.compress(source, "out.onnx")
+    assert ops("out.onnx") == ["DequantizeLinear", "MatMul"]
+    assert error("out.onnx", source, X) == 0
+
+
+@pytest.mark.parametrize("target", LOWERED)
+@pytest.mark.parametrize(
+    "parts",
+    [
+        "a, b = Split<axis = 1, num_outputs = 2>(d)",
+        "a = Slice(d, back, end, axis)  b = Slice(d, start, back, axis)",
+    ],
+)
+def test_the_parts_of_a_weight_keep_its_codes(parts, target):
+    nodes = f"""d = DequantizeLinear(w, s)  {parts}
+        p = MatMul(x, a)  q = MatMul(x, b)  y = Concat<axis = 1>(p, q)"""
+    bounds = {"start": [0], "back": [-40], "end": [999], "axis": [-1]}
+    source = linear(nodes, w=INT8, s=scales(96), **bounds)
+    result = convert(source, target)
+    assert error(result.output, source, X) < 1e-5
+    assert [tensor["encoding"] for tensor in weights_of(result.output)] == ["int8"] * 2
+
+
+@pytest.mark.parametrize("target", LOWERED)
+def test_a_weight_is_never_decoded_in_silence(target):
+    source = linear(qdq(zero=""), w=INT8.astype(np.int16) * 100, s=F32(1e-4))
+    result = convert(source, target)
+    assert '"w", so that weight is decoded' in result.warnings[0]
+    assert error(result.output, source, X) < 1e-5
+
+
+def test_blocks_before_ios_18_become_int8():
+    source = n_bits(4, 64)
+    result = snugfit.convert(source, "out.mlpackage", target="ios17")
+    assert (result.minimum_os[:6], "rounded to int8" in result.warnings[0]) == ("iOS 17", True)
+    assert error(result.output, source, X) < 0.01
+
+
 SCHEMES = ["int8", "int8-asym", "int4", "int4-asym", "int3", "lut4", "lut3-scaled", "lut4-g4"]
 
 

@@ -143,7 +143,7 @@ Graph simplified_graph(const Model& source, const Lowering& lowering, const Opti
 std::vector<std::string> decoding_warnings(const Model& source, const Model& lowered) {
   std::map<std::string_view, const Constant*> compressed;
   for (const Constant& constant : source.constants)
-    if (constant.compression && constant.is_weight() && source.has_graph() &&
+    if (constant.compression && source.has_graph() &&
         constant.information_bits() < bits_of(constant.values.dtype()))
       compressed[constant.name] = &constant;
   std::vector<std::string> warnings;

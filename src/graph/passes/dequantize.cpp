@@ -63,6 +63,19 @@ Tensor cropped(const Tensor& tensor, int axis, int64_t count) {
   return picked(tensor, axis, std::move(indices));
 }
 
+Tensor clipped(const Tensor& codes, const Tensor& least, const Tensor& most) {
+  if (!is_integer(codes.dtype()) || bits_of(codes.dtype()) != 8 || least.count() != 1 ||
+      most.count() != 1)
+    fail("its bounds do not suit its codes");
+  return Tensor::deferred(codes.dtype(), codes.shape(), [=] {
+    const float low = to_floats(least)[0];
+    const float high = to_floats(most)[0];
+    std::vector<float> values = to_floats(codes);
+    for (float& value : values) value = std::min(std::max(value, low), high);
+    return float_tensor(codes.dtype(), codes.shape(), std::move(values)).bytes();
+  });
+}
+
 /// Bytes that each hold several codes of the last axis.
 Tensor unpacked(const Tensor& bytes, int64_t bits) {
   if (bytes.dtype() != DType::UInt8 || bytes.rank() == 0 || (bits != 2 && bits != 4 && bits != 8))
@@ -462,7 +475,15 @@ std::map<std::string, int64_t> store_fake_quantized_codes(Graph& graph) {
       const bool takes_name =
           graph.constant(node.input(0)) != nullptr && index.has_one_use(node.input(0));
       const std::string& name = takes_name ? node.input(0) : node.output();
-      graph.constants.insert_or_assign(name, quantized(*values, grid, code_type));
+      Tensor codes = quantized(*values, grid, code_type);
+      // Some exporters narrow the codes further, by a Clip.
+      const Node* clip = index.has_one_use(node.output()) ? index.users(node.output())[0] : nullptr;
+      if (clip != nullptr && clip->is("Clip") && !index.is_output(clip->output())) {
+        codes =
+            clipped(codes, operands.constant(clip->input(1)), operands.constant(clip->input(2)));
+        names[clip->output()] = name;
+      }
+      graph.constants.insert_or_assign(name, std::move(codes));
       graph.types.erase(name);
       if (takes_name) names[node.output()] = name;
       float_bytes[name] = values->size_bytes();

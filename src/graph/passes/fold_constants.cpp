@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "base/cast.h"
+#include "base/derivation.h"
 #include "base/error.h"
 #include "base/platform.h"
 #include "base/strided.h"
@@ -18,10 +19,15 @@ constexpr int64_t kAllowedGrowthBytes = 1 << 16;
 constexpr int64_t kSmallBytes = 1 << 10;
 constexpr int64_t kBatchBytes = int64_t{64} << 20;
 
+/// Of a slice's bound, which counts from the end if it is negative.
+int64_t place_within(int64_t bound, int64_t size) {
+  return std::clamp<int64_t>(bound < 0 ? bound + size : bound, 0, size);
+}
+
 /// Python's slice, for a step of 1.
 Shape sliced(const Shape& values, int64_t begin, int64_t end) {
   const int64_t size = std::ssize(values);
-  const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + size : i, 0, size); };
+  const auto place = [&](int64_t i) { return place_within(i, size); };
   return {values.begin() + place(begin), values.begin() + std::max(place(begin), place(end))};
 }
 
@@ -103,6 +109,58 @@ class Folder {
                : std::nullopt;
   }
 
+  /// The results of a Split or a Slice of a compressed weight, which keep its codes. Empty if the
+  /// node is neither, or takes steps.
+  std::vector<Tensor> parts_of_weight(const Node& node) const {
+    const auto source = values_.find(node.input(0));
+    if (!is_any(node, {"Split", "Slice"}) || source == values_.end() || !codes_of(source->second))
+      return {};
+    const Tensor& whole = source->second;
+    const std::optional<Shape> starts = first_places(node, whole.shape());
+    if (!starts) return {};
+    Shape next = *starts;
+    std::vector<Tensor> parts;
+    for (const std::string& output : node.outputs) {
+      const std::optional<Shape> shape = graph_.type_of(output).static_shape();
+      if (!shape || shape->size() != next.size()) return {};
+      Tensor part = whole;
+      for (int axis = 0; axis < whole.rank(); ++axis) {
+        if ((*shape)[axis] == whole.shape()[axis]) continue;
+        if (next[axis] + (*shape)[axis] > whole.shape()[axis]) return {};
+        Shape places((*shape)[axis]);
+        std::iota(places.begin(), places.end(), next[axis]);
+        next[axis] += std::ssize(places);
+        part = picked(part, axis, std::move(places));
+      }
+      parts.push_back(std::move(part));
+    }
+    return parts;
+  }
+
+  /// Where the first result of a Split or a Slice starts on each axis.
+  std::optional<Shape> first_places(const Node& node, const Shape& shape) const {
+    Shape places(shape.size());
+    if (node.is("Split")) return places;
+    const std::optional<Shape> starts = graph_.integers(node, "starts", 1);
+    if (!starts) return std::nullopt;
+    Shape axes(starts->size());
+    std::iota(axes.begin(), axes.end(), 0);
+    const auto list = [&](const char* key, size_t input, const Shape& otherwise) {
+      return graph_.integers(node, key, input)
+          .value_or(node.input(input).empty() ? otherwise : Shape());
+    };
+    axes = list("axes", 3, axes);
+    const Shape ones(starts->size(), 1);
+    if (axes.size() != starts->size() || list("steps", 4, ones) != ones) return std::nullopt;
+    const int64_t rank = std::ssize(shape);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (axes[i] < -rank || axes[i] >= rank) return std::nullopt;
+      const int64_t axis = (axes[i] + rank) % rank;
+      places[axis] = place_within((*starts)[i], shape[axis]);
+    }
+    return places;
+  }
+
   bool is_known(const std::string& name) const {
     return name.empty() || values_.contains(name) || pending_names_.contains(name);
   }
@@ -166,6 +224,10 @@ class Folder {
     if (!is_foldable(node) || grows(node)) return;
     if (std::optional<Tensor> tensor = rearranged(node)) {
       values_.emplace(node.output(), std::move(*tensor));
+      return;
+    }
+    if (const std::vector<Tensor> parts = parts_of_weight(node); !parts.empty()) {
+      for (size_t i = 0; i < parts.size(); ++i) values_.emplace(node.outputs[i], parts[i]);
       return;
     }
     if (would_decode(node)) return;
