@@ -327,7 +327,7 @@ def test_a_codec_and_recurrent_layers_from_torch(precision):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    ("keep", "least"), [(99, 991), (1, 1185)], ids=["as they are", "with constant parameters"]
+    ("keep", "least"), [(99, 1031), (1, 1220)], ids=["as they are", "with constant parameters"]
 )
 def test_no_node_case_converts_and_gives_a_wrong_answer(keep, least):
     right, wrong = 0, []

@@ -87,6 +87,14 @@ def test_a_symbol_that_is_a_sum_follows_its_terms():
     assert past + new == total
 
 
+def test_sizes_are_tried_as_the_runtime_rounds_them():
+    save("""g (float[1,1,n] x) => (float[] y) {
+        a = MaxPool <ceil_mode = 1, kernel_shape = [2], strides = [3]> (x)
+        b = MaxPool <kernel_shape = [2], strides = [3]> (x)  y = Add(a, b) }""")
+    assert convert("n=5|6") == ""
+    assert listed() == {"x": [[1, 1, 5], [1, 1, 6]]}
+
+
 def test_sizes_that_never_agree_are_refused():
     save(DECODER.format("total", MASKED))
     shapes = "--shape", "past=8..9", "--shape", "new=2..3", "--shape", "total=4..5"
@@ -196,6 +204,13 @@ def test_ops_are_right_at_every_size(kind):
     save(f"g (float[n,4,h,w] x) => ({outputs}) {{ {PROLOGUE} {body} }}", opset=19, **CONSTANTS)
     samples = [{"x": normal(1 + h % 2, 4, h, 12 - h)} for h in range(3, 9)]
     assert_matches(samples, "float32", shape="x=1..2x4x3..8x4..9")
+
+
+def test_corners_are_not_aligned_to_a_fractional_size():
+    resize = resizes('mode = "linear"', ["align_corners"], "s")[0]
+    save(f"g (float[1,1,n,4] x) => (float[] y) {{ y = {resize} }}", s=np.float32([1, 1, 1.5, 1]))
+    assert "whole sizes" in refusal("convert", "in.onnx", "-o", OUT, "--shape", "n=5")
+    assert_matches({"x": normal(1, 1, 4, 4)}, shape="n=4")
 
 
 def test_rank_6_with_a_flexible_batch():

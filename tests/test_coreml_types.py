@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import snugfit
-from support.cli import by_name, report, run
+from support.cli import by_name, refusal, report, run
 from support.coreml_export import OUT, error, judge, normal, op_counts
 from support.mil_programs import spec_of
 from support.onnx_graphs import save
@@ -52,6 +52,19 @@ def test_a_bfloat16_graph_converts_runs_and_compresses():
     assert error(snugfit.run("in.onnx", inputs)["y"], expected) < 1e-5
     assert by_name(report("compress", "in.onnx", "-o", OUT))["w"]["encoding"] == "int8"
     assert error(judge(OUT, inputs)["y"], expected) < 0.02
+
+
+def test_a_float64_mask_still_masks():
+    text = (
+        "g (double[3] x, bool[3] keep) => (double[3] y) { m = Where(keep, x, low)  y = Softmax(m) }"
+    )
+    save(text, low=np.finfo(np.float64).min)
+    assert_exact({"x": np.ones(3), "keep": np.array([True, False, True])})
+
+
+def test_a_cast_that_only_rounds_to_bfloat16_is_refused():
+    save("g (float[4] x) => (bfloat16[4] y) { y = Cast <to = 16> (x) }")
+    assert "bfloat16" in refusal("convert", "in.onnx", "-o", OUT)
 
 
 class Block(nn.Module):

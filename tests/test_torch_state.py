@@ -70,3 +70,10 @@ def test_changes_that_the_next_call_does_not_see_are_no_state():
     snugfit.convert(Stateful(step), "out.onnx", example_inputs=torch.ones(4))
     (y,) = snugfit.run("out.onnx", {"x": torch.arange(4.0)}).values()
     assert y.tolist() == [1, 2, 3, 4]
+
+
+def test_a_weight_that_a_hook_recomputes_is_no_state():
+    module, x = nn.utils.spectral_norm(nn.Linear(4, 4)).eval(), torch.ones(1, 4)
+    snugfit.convert(module, "out.onnx", example_inputs=x)
+    (y,) = snugfit.run("out.onnx", {"input": x}).values()
+    torch.testing.assert_close(torch.tensor(y), module(x))

@@ -92,19 +92,17 @@ def refuse_lost_state(module: Any, program: Any, assigned: dict[str, Any]) -> No
         if (kind := _MUTATIONS.get(spec.kind.name))
         and not (kind == "input" and spec.arg.name in returned)
     ]
-    # An attribute that is only written, such as a weight that a hook recomputes, is no state.
+    # A tensor that is only written, such as a weight that a hook recomputes, is no state.
     used = {node.name for node in program.graph.nodes if node.users}
-    lifted = {**program.state_dict, **program.constants}
-    read = (
-        {
-            lifted[spec.target].data_ptr()
-            for spec in program.graph_signature.input_specs
-            if spec.kind.name in ("BUFFER", "CONSTANT_TENSOR", "PARAMETER")
-            and spec.arg.name in used
-        }
-        if assigned
-        else set()
-    )
-    changed += [k for k, old in assigned.items() if old.data_ptr() in read and k not in changed]
+    read = [spec for spec in program.graph_signature.input_specs if spec.arg.name in used]
+    registered = {f'the {spec.kind.name.lower()} "{spec.target}"' for spec in read}
+    plain = {
+        program.constants[s.target].data_ptr() for s in read if s.kind.name == "CONSTANT_TENSOR"
+    }
+    changed += [
+        name
+        for name, old in assigned.items()
+        if name not in changed and (name in registered or old.data_ptr() in plain)
+    ]
     if changed:
         raise _refusal(module, changed)

@@ -86,14 +86,6 @@ bool has_float16(const Graph& graph) {
       graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
 }
 
-bool has_bfloat16_port(const Graph& graph) {
-  const auto is_bfloat16 = [&](const std::string& name) {
-    return graph.type_of(name).dtype == DType::BFloat16;
-  };
-  return std::ranges::any_of(graph.main.inputs, is_bfloat16) ||
-         std::ranges::any_of(graph.main.outputs, is_bfloat16);
-}
-
 /// Of the source, with a mark on each weight that it stores as fp16 and computes with as fp32.
 Graph source_graph(const Model& source, const Lowering& lowering) {
   const auto* own = keeps_ops(lowering) ? dynamic_cast<const GraphModel*>(&source) : nullptr;
@@ -113,8 +105,7 @@ Graph simplified_graph(const Model& source, const Lowering& lowering, const Opti
   onnx_format::set_aside_unknown_forms(graph);
   set_input_shapes(graph, options.shape);
   const bool keeps_types = keeps_ops(lowering) && options.precision.empty();
-  if (!keeps_types && (computes_in_bfloat16(graph) || has_bfloat16_port(graph)))
-    retype_as_float32(graph, DType::BFloat16);
+  if (!keeps_types && computes_in_bfloat16(graph)) retype_as_float32(graph, DType::BFloat16);
   std::vector<ValueType> declared;
   for (const std::string& output : graph.main.outputs) declared.push_back(graph.type_of(output));
   if (keeps_ops(lowering)) {

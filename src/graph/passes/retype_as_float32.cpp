@@ -37,11 +37,14 @@ bool computes_in_bfloat16(const Graph& graph) {
     if (type.dtype == DType::BFloat16) values.insert(name);
   bool found = false;
   for_each_node(graph.main, [&](const Node& node) {
-    if (!node.is("Cast"))
-      found = found || std::ranges::any_of(node.inputs, [&](const std::string& name) {
-                return values.contains(name);
-              });
-    else if (onnx_type(node.integer("to", 0)) == DType::BFloat16)
+    const auto is_bfloat16 = [&](const std::string& name) { return values.contains(name); };
+    if (!node.is("Cast") && !node.is("CastLike")) {
+      found = found || std::ranges::any_of(node.inputs, is_bfloat16);
+      return;
+    }
+    if (is_bfloat16(node.input(0)) && std::ranges::count(graph.main.inputs, node.input(0)) > 0)
+      found = true;
+    if (is_bfloat16(node.input(1)) || onnx_type(node.integer("to", 0)) == DType::BFloat16)
       values.insert(node.output());
   });
   return found;

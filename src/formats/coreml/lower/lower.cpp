@@ -1,7 +1,5 @@
 #include "formats/coreml/lower/lower.h"
 
-#include <algorithm>
-
 #include "formats/coreml/builder.h"
 #include "formats/coreml/lower/flexible_shapes.h"
 #include "formats/coreml/lower/fold_high_ranks.h"
@@ -11,7 +9,6 @@
 #include "formats/coreml/metadata.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/versions.h"
-#include "graph/op_kinds.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -83,24 +80,6 @@ void restore_names(const std::map<std::string, std::string>& origins, Package& p
   }
 }
 
-/// An exporter may declare an output with the sizes that it had for the example input. With
-/// flexible inputs, only sizes that follow from those can be built into the program.
-void forget_declared_output_sizes(Graph& graph, const GraphTools& tools) {
-  const auto is_fixed = [&](const std::string& name) {
-    return graph.type_of(name).static_shape().has_value();
-  };
-  if (std::ranges::all_of(graph.main.inputs, is_fixed)) return;
-  const GraphIndex index(graph);
-  for (std::string name : graph.main.outputs) {
-    // Narrowing to fp16 copies an output's sizes to the value that it is cast from.
-    while (const Node* node = index.producer(name)) {
-      if (auto& dims = graph.types[name].dims) dims->assign(dims->size(), Dim{});
-      name = is_any(*node, {"Cast", "Identity"}) ? node->input(0) : "";
-    }
-  }
-  tools.infer_types(graph);
-}
-
 int version_for(const Options& options) {
   const int version = options.target.empty() ? kIos17 : parse_target(options.target);
   if (version < kIos17)
@@ -113,7 +92,6 @@ std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphToo
   package->version = version_for(options);
   const std::vector<InputShapes> shapes =
       input_shapes(graph, options.shape, package->version, tools, package->warnings);
-  forget_declared_output_sizes(graph, tools);
   fold_high_ranks(graph);
 
   Lowerer to(graph, *package);

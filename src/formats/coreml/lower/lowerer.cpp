@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
+#include <limits>
 
 #include "base/text.h"
 #include "formats/coreml/lower/table.h"
@@ -28,6 +30,20 @@ DType program_type(DType dtype) {
     case DType::Int64: return DType::Int32;
     default: fail("Core ML does not compute with {}", dtype);
   }
+}
+
+Tensor program_constant(const Tensor& tensor) {
+  if (tensor.dtype() != DType::Float64) return cast(tensor, program_type(tensor.dtype()));
+  const auto with_float32_extremes = [tensor] {
+    std::vector<double> values(tensor.count());
+    if (!values.empty()) std::memcpy(values.data(), tensor.bytes().data(), tensor.size_bytes());
+    for (double& value : values)
+      if (std::abs(value) == std::numeric_limits<double>::max())
+        value = std::copysign(std::numeric_limits<float>::max(), value);
+    return Bytes::owning(std::move(values));
+  };
+  return cast(Tensor::deferred(DType::Float64, tensor.shape(), with_float32_extremes),
+              DType::Float32);
 }
 
 std::pair<double, double> integer_range(DType dtype) {
@@ -128,7 +144,7 @@ Var Lowerer::weight(const std::string& name, std::string_view form, const Tensor
   const std::pair key(name, std::string(form));
   if (const auto found = weights_.find(key); found != weights_.end()) return found->second;
   const Var var = in_context(fmt::format("constant \"{}\"", name), [&] {
-    const Tensor stored = snugfit::cast(values, program_type(values.dtype()));
+    const Tensor stored = program_constant(values);
     // Integers are narrowed now, so that one that does not fit is refused before any writing.
     return constant(name, is_float(stored.dtype())
                               ? stored

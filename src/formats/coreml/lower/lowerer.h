@@ -18,6 +18,10 @@ namespace snugfit::coreml {
 /// Throws if there is none.
 DType program_type(DType dtype);
 
+/// A constant in its `program_type`. Masks hold float64's extremes, which become those of fp32. Any
+/// other value that does not fit is an error when it is read.
+Tensor program_constant(const Tensor& tensor);
+
 /// The least and the greatest value of an integer type.
 std::pair<double, double> integer_range(DType dtype);
 

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <cstring>
 
+#include "base/derivation.h"
 #include "base/text.h"
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
@@ -71,19 +71,15 @@ class Direction {
     const Tensor& all = to_.require_fixed(input, "weights");
     if (all.rank() != 3 || all.shape()[0] <= index_ || all.shape()[1] != rows())
       fail("its weights do not suit its width");
-    const auto gate_bytes = static_cast<size_t>(bytes_for(all.dtype(), width_ * all.shape()[2]));
-    const auto reorder = [all, gate_bytes, gates, first = index_ * std::ssize(gates_)] {
-      const Bytes source = all.bytes();
-      const Buffer out(gates.size() * gate_bytes);
-      for (size_t i = 0; i < gates.size(); ++i)
-        std::memcpy(out.data() + i * gate_bytes, source.data() + (first + gates[i]) * gate_bytes,
-                    gate_bytes);
-      return out.share();
-    };
-    return to_.weight(
-        to_.node().input(input),
-        fmt::format("direction {}, gates {}", index_, fmt::join(gates, " ")),
-        Tensor::deferred(all.dtype(), {std::ssize(gates) * width_, all.shape()[2]}, reorder));
+    const int64_t count = std::ssize(gates_);
+    const int64_t columns = all.shape()[2];
+    Shape places;
+    for (const int64_t gate : gates) places.push_back(index_ * count + gate);
+    const Tensor blocks =
+        picked(all.reshaped({all.shape()[0] * count, width_, columns}), 0, places);
+    return to_.weight(to_.node().input(input),
+                      fmt::format("direction {}, gates {}", index_, fmt::join(gates, " ")),
+                      blocks.reshaped({std::ssize(gates) * width_, columns}));
   }
 
   Var bias(bool of_input, bool of_state) {

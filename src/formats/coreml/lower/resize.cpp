@@ -21,17 +21,18 @@ struct Sampling {
                      : to.choice("nearest_mode",
                                  {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})) {}
 
-  /// Where in the input an element of the output lies.
-  double source(int64_t index, int64_t from, int64_t size, double scale) const {
-    const auto place = static_cast<double>(index);
-    const double exact_size = scale * static_cast<double>(from);
-    const double centred = (place + 0.5) / scale - 0.5;
+  /// Where in the input an element of the output lies. It is computed in fp32 and in ONNX
+  /// Runtime's order, so that a tie between two neighbours falls the same way.
+  float source(int64_t index, int64_t from_size, int64_t to_size, float scale) const {
+    const auto place = static_cast<float>(index);
+    const auto from = static_cast<float>(from_size);
+    const auto size = static_cast<float>(to_size);
+    const float centred = (place + 0.5F) / scale - 0.5F;
     if (grid == "asymmetric") return place / scale;
     if (grid == "half_pixel") return centred;
     if (grid == "pytorch_half_pixel") return size > 1 ? centred : 0;
-    if (grid == "align_corners")
-      return exact_size == 1 ? 0 : place * static_cast<double>(from - 1) / (exact_size - 1);
-    return centred + static_cast<double>(from) / 2 * (1 - static_cast<double>(size) / exact_size);
+    if (grid == "align_corners") return size > 1 ? place * (from - 1) / (size - 1) : 0;
+    return centred + from / 2 * (1 - size / (scale * from));
   }
 
   double nearest(double place) const {
@@ -126,14 +127,18 @@ std::optional<Var> upsample(Lowerer& to, const Var& x, const Sampling& sampling,
 /// A weighted sum of look-ups, which can say any grid.
 Var resample_axis(Lowerer& to, const Var& x, const Sampling& sampling, int axis, double scale) {
   const int64_t from = x.shape[axis];
-  const int64_t size =
-      to.has(3) ? std::llround(scale * static_cast<double>(from)) : to.result_shape().at(axis);
+  const float exact_size = static_cast<float>(scale) * static_cast<float>(from);
+  const int64_t size = to.has(3) ? std::llround(scale * static_cast<double>(from))
+                                 : static_cast<int64_t>(exact_size);
+  // There, ONNX's definition and ONNX Runtime put the corners in different places.
+  if (sampling.grid == "align_corners" && !to.has(3) && exact_size != std::floor(exact_size))
+    fail("align_corners needs sizes, or scales that give whole sizes");
   if (from <= 0 || size <= 0) fail("an empty axis is not supported");
   const int taps = sampling.mode == "nearest" ? 1 : sampling.mode == "linear" ? 2 : 4;
   std::vector<Shape> places(taps, Shape(size));
   std::vector<std::vector<float>> weights(taps, std::vector<float>(size));
   for (int64_t i = 0; i < size; ++i) {
-    const double source = sampling.source(i, from, size, scale);
+    const double source = sampling.source(i, from, size, static_cast<float>(scale));
     const double first =
         taps == 1 ? sampling.nearest(source) : std::floor(source) - (taps == 4 ? 1 : 0);
     float total = 0;
@@ -158,7 +163,7 @@ Var resample_axis(Lowerer& to, const Var& x, const Sampling& sampling, int axis,
   return sum;
 }
 
-/// `Sampling::source` for every element, in fp32 and in ONNX Runtime's order, so that ties agree.
+/// `Sampling::source` for every element, computed by the program.
 Var sources_at_run_time(Lowerer& to, const Sampling& sampling, const Var& from, const Var& size,
                         const Var& scale) {
   const Var places = to.cast(to.count_up(size), DType::Float32);

@@ -107,6 +107,9 @@ Var lower_reshape(Lowerer& to) {
   if (has_plain_result(to, 1)) return view_as_result(to, x);
   Var sizes = to.in(1);
   const Shape shape = shape_from(sizes);
+  // With allowzero, a 0 is a size, which MIL's reshape cannot be told.
+  if (to.node().integer("allowzero", 0) != 0 && std::ranges::count(x.shape, 0) > 0)
+    return to.fill(to.binary("maximum", sizes, 0), to.scalar(x.dtype, 0), shape);
   if (copies_sizes(to)) sizes = without_zeros(to, x, sizes);
   return to.op("reshape", {{"x", x}, {"shape", sizes}}, x.dtype, shape);
 }
@@ -240,8 +243,7 @@ Var lower_tile(Lowerer& to) {
 Var lower_constant_of_shape(Lowerer& to) {
   const Tensor value = to.node().get("value", zeros(DType::Float32, {1}));
   const Var sizes = to.in(0);
-  return to.fill(sizes, to.constant(cast(value, program_type(value.dtype())).reshaped({})),
-                 shape_from(sizes));
+  return to.fill(sizes, to.constant(program_constant(value).reshaped({})), shape_from(sizes));
 }
 
 Var lower_range(Lowerer& to) {

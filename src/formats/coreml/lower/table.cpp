@@ -121,7 +121,7 @@ constexpr auto kRows = std::to_array<LoweringRow>({
     {"Resize", lower_resize, "upsample_nearest_neighbor upsample_bilinear gather",
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
      "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-     "No antialiasing or cropping; constant scales"},
+     "No antialiasing or cropping. Constant scales, which give whole sizes with `align_corners`"},
     {"Round", lower_round, "floor select"},
     {"STFT", lower_stft, "conv", "onesided", "Real signal, constant window and step"},
     {"ScatterElements", lower_scatter_elements, "scatter_along_axis", "axis reduction"},
