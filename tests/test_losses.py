@@ -7,8 +7,11 @@ import stat
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
+from safetensors import safe_open
+from safetensors.numpy import save_file
 from torch import nn
 
 from support.cli import contents, refusal, run
@@ -173,3 +176,22 @@ def test_a_link_is_replaced_and_its_target_is_not(link):
     run("compress", MODEL, "-o", "out.onnx")
     assert Path("blob").read_text() == "shared with other snapshots"
     assert (Path("out.onnx").is_symlink(), mode("out.onnx")) == (False, 0o640)
+
+
+def test_metadata_reaches_each_format_that_has_a_place_for_it():
+    metadata = {"names": "cat, dog", "config": "not JSON"}
+    model = onnx.load(MODEL)
+    onnx.helper.set_model_props(model, metadata)
+    onnx.save(model, MODEL)
+    run("compress", MODEL, "-o", "small.onnx")
+    run("convert", "small.onnx", "-o", "o.safetensors")
+    assert safe_open("o.safetensors", "np").metadata() == metadata | {"format": "pt"}
+    run("compress", "o.safetensors", "-o", "o.boopit", "--scheme", "ternary")
+    content = Path("o.boopit").read_bytes()
+    assert json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["extra"] == metadata
+    for output in ("o.pt", "o.npz"):
+        assert "left out: config, names" in run("convert", "o.safetensors", "-o", output).stderr
+
+    save_file({"l.weight": weight(4, 4)}, "layer.safetensors", metadata | {"format": "pt"})
+    run("convert", "layer.safetensors", "--mlp", "relu", "-o", "o.onnx")
+    assert {entry.key: entry.value for entry in onnx.load("o.onnx").metadata_props} == metadata

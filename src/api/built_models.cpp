@@ -5,6 +5,7 @@
 #include "architectures/architecture.h"
 #include "base/error.h"
 #include "model/graph_model.h"
+#include "model/metadata.h"
 
 namespace snugfit {
 namespace {
@@ -19,6 +20,7 @@ std::optional<BuiltModel> build(const Source& source, const Options& options) {
 }
 
 Source source_of(ModelPart part, const Model& checkpoint, const Options& options) {
+  part.graph.metadata.merge(portable_metadata(checkpoint));
   Source source{std::make_shared<GraphModel>(std::move(part.graph)), part.stem};
   source.vocabulary = std::move(part.vocabulary);
   source.model->format = checkpoint.format;

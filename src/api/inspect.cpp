@@ -1,5 +1,6 @@
 #include "api/command.h"
 #include "api/conversion.h"
+#include "api/foreign_listing.h"
 #include "api/job.h"
 
 namespace snugfit {
@@ -18,10 +19,9 @@ ModelInfo inspect(const fs::path& path, const Options& options) {
                    .outputs = model->outputs,
                    .states = model->states,
                    .warnings = model->warnings};
-    for (const Constant& constant : model->constants) {
-      info.tensors.push_back(tensor_info(constant));
-      info.parameters += constant.values.count();
-    }
+    for (const Constant& constant : model->constants) info.tensors.push_back(tensor_info(constant));
+    list_foreign_weights(*model, info.tensors);
+    for (const TensorInfo& tensor : info.tensors) info.parameters += element_count(tensor.shape);
     return info;
   });
 }

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "api/conversion.h"
-
+#include "api/foreign_listing.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/codec.h"
@@ -19,16 +19,17 @@ double bits_per_weight(int64_t bytes, int64_t count) {
 }
 
 double bits_over_weights(const std::vector<const WriteResult*>& results) {
-  int64_t bytes = 0;
-  int64_t count = 0;
+  double bits = 0;
+  double count = 0;
   for (const WriteResult* result : results) {
     for (const TensorResult& tensor : result->tensors) {
       if (!tensor.is_weight) continue;
-      bytes += tensor.bytes;
-      count += element_count(tensor.shape);
+      const auto weights = static_cast<double>(element_count(tensor.shape));
+      bits += tensor.bits_per_weight * weights;
+      count += weights;
     }
   }
-  return bits_per_weight(bytes, count);
+  return count == 0 ? 0 : bits / count;
 }
 
 void note_error(WriteResult& result, const std::string& tensor, double error) {
@@ -204,6 +205,7 @@ WriteResult Job::result(const fs::path& output) const {
   }
   if (result.worst_error) result.weight_error = total.relative();
   result.squared_signal = total.squared_signal;
+  list_foreign_weights(*prepared_.model, result.tensors);
   result.bits_per_weight = bits_over_weights({&result});
   return result;
 }

@@ -47,7 +47,7 @@ Quantized quantize(const Tensor& weight, const std::string& scheme_name, bool ab
   if (encoding.scheme != scheme && names_group_size(scheme_name))
     fail("{} does not divide the shape {}; try {}", scheme, shape_text(weight.shape()),
          encoding.scheme);
-  if (!absmean && !survey(values).finite)
+  if (!absmean && !is_finite(values))
     fail("the array holds NaN or infinity");  // the mean shows it too
 
   const Encoded encoded = encode(values, encoding);

@@ -6,7 +6,9 @@
 #include "api/formats.h"
 #include "api/option_checks.h"
 #include "base/json.h"
+#include "base/suggestions.h"
 #include "base/text.h"
+#include "model/foreign_weights.h"
 
 namespace snugfit {
 namespace {
@@ -120,6 +122,37 @@ std::optional<Source> open_checkpoint_folder(const fs::path& folder,
   return std::nullopt;
 }
 
+[[noreturn]] void refuse_folder_without_model(const fs::path& folder) {
+  std::error_code unreadable;
+  for (const fs::path& entry : folder_entries(folder))
+    for (const fs::path& inner : fs::directory_iterator(entry, unreadable))
+      if (looks_like_model(inner))
+        fail("{}: holds no model itself, but {} does; name that folder or a model in it",
+             folder.string(), entry.string());
+  fail("{}: holds no model", folder.string());
+}
+
+/// Throws if the path names nothing, and there is more to say than the system does.
+void explain_if_missing(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::symlink_status(path, ignored).type() != fs::file_type::not_found) return;
+  std::vector<std::string> neighbours;
+  for (const fs::path& entry : fs::directory_iterator(fs::absolute(path).parent_path(), ignored))
+    neighbours.push_back(entry.filename());
+  std::ranges::sort(neighbours);
+  if (const std::string near = nearest_name(path.filename().native(), neighbours); !near.empty())
+    fail("{}: cannot open: there is no such file or folder{}", path.string(),
+         suggesting(path.parent_path() / near));
+  const bool looks_like_hub_name =
+      path.is_relative() && std::distance(path.begin(), path.end()) == 2 &&
+      !fs::exists(path.parent_path()) && format_by_extension(path) == nullptr;
+  if (looks_like_hub_name || path.native().starts_with("http"))
+    fail(
+        "{}: cannot open: there is no such file or folder. snugfit downloads nothing, so fetch a "
+        "model from a hub first",
+        path.string());
+}
+
 void add_folder(const fs::path& folder, const Options& options, Sources& sources) {
   const std::vector<fs::path> entries = folder_entries(folder);
   std::vector<fs::path> models;
@@ -144,7 +177,7 @@ void add_folder(const fs::path& folder, const Options& options, Sources& sources
     else
       sources.side_files.push_back(entry);
   }
-  if (read.empty()) fail("{}: holds no model", folder.string());
+  if (read.empty()) refuse_folder_without_model(folder);
 }
 
 }  // namespace
@@ -153,6 +186,8 @@ Sources open_sources(const std::vector<fs::path>& paths, const Options& options)
   Sources sources;
   for (const fs::path& given : paths) {
     const fs::path path = named_path(given);
+    if (path.empty()) fail("no model was named");
+    explain_if_missing(path);
     const bool is_model_folder = is_package(path) || extension_of(path) == ".mlpackage" ||
                                  extension_of(path) == ".mlmodelc" ||
                                  fs::exists(path / "coremldata.bin");
@@ -164,6 +199,8 @@ Sources open_sources(const std::vector<fs::path>& paths, const Options& options)
       sources.models.push_back({open_file(path, options), path.stem()});
   }
   if (sources.models.empty()) fail("no model was named");
+  for (const Source& source : sources.models)
+    in_context(source.model->path.native(), [&] { protect_foreign_weights(*source.model); });
   return sources;
 }
 

@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "graph/editing.h"
+#include "model/foreign_decoding.h"
+#include "model/metadata.h"
 
 namespace snugfit {
 namespace {
@@ -21,9 +23,9 @@ Graph build_mlp(const Model& checkpoint, std::string_view activation_name) {
   const std::string activation = lowercase(activation_name);
   if (activation != "relu" && activation != "gelu" && activation != "silu" && activation != "tanh")
     fail("--mlp {}: use relu, gelu, silu or tanh", activation_name);
-  Graph graph;
+  Graph graph{.metadata = portable_metadata(checkpoint)};
   std::vector<std::string> weights;
-  for (const Constant& constant : checkpoint.constants) {
+  for (const Constant& constant : constants_with_foreign_decoded(checkpoint)) {
     std::vector<std::string> names = constant.aliases;
     names.push_back(constant.name);
     for (const std::string& name : names) {

@@ -173,6 +173,7 @@ Graph GraphModel::lift() const {
 
 GraphModel::GraphModel(Graph graph) : graph_(std::move(graph)) {
   constants = list_graph_constants(graph_);
+  metadata = graph_.metadata;
   inputs = ports_of(graph_, graph_.main.inputs);
   outputs = ports_of(graph_, graph_.main.outputs);
 }

@@ -7,7 +7,9 @@
 
 #include "base/bit_packing.h"
 #include "base/error.h"
+#include "base/name_list.h"
 #include "codec/blockwise.h"
+#include "model/metadata.h"
 
 namespace snugfit {
 namespace {
@@ -113,10 +115,12 @@ std::vector<EntryGroup> Int8PairWriter::pair_groups(const std::vector<Assignment
           "leave it out with --drop",
           format_, entry.name);
   }
-  for (const char* key : {"config", "extra"})
-    if (model().metadata.contains(key) && model().metadata.at(key) != "{}")
-      draft.warnings.push_back(
-          fmt::format("the source's {} is left out: a .{} gets tensors only", key, format_));
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : portable_metadata(model())) keys.push_back(key);
+  if (!keys.empty())
+    draft.warnings.push_back(fmt::format(
+        "a .{} gets tensors only, so the source's metadata is left out: {}; .safetensors keeps it",
+        format_, name_list(keys)));
   return groups;
 }
 

@@ -53,7 +53,7 @@ Decision keep_codes(const Constant& weight, const WeightCodes& stored, const Wri
                 .compresses = true};
     }
   }
-  const Survey values = survey(weight.values);
+  const Survey values = survey(weight);
   if (!values.finite)
     return {.warning = fmt::format("\"{}\" holds NaN or infinity, so it is no longer compressed",
                                    weight.name)};

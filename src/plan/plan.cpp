@@ -2,13 +2,17 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/floats.h"
 #include "base/parallel.h"
 #include "codec/scheme_names.h"
 #include "codec/trits.h"
+#include "model/foreign_weights.h"
 #include "plan/keep_codes.h"
+#include "plan/narrowing.h"
 
 namespace snugfit {
 namespace {
@@ -132,8 +136,10 @@ class Planner {
 
   Decision decide(size_t index) {
     const Constant& constant = model_.constants[index];
-    if (!is_float(constant.values.dtype())) return {};
+    const bool stays = is_foreign(model_, constant);
+    if (!is_float(constant.values.dtype()) && !stays) return {};
     const Wish wish = wish_for(constant);
+    if (stays) return as_stored(constant);
     Decision decision = decide(index, wish);
     decision.is_fixed = wish.rule != nullptr;
     if (decision.note.empty()) decision.note = wish.note;
@@ -164,6 +170,22 @@ class Planner {
     return stored;
   }
 
+  /// Only a format that lacks the type changes it, and then to a wider one.
+  Decision as_stored(const Constant& constant) const {
+    const DType own = constant.values.dtype();
+    const DType dtype = is_float(own) ? writer_.storable_float(own) : own;
+    return {.action = dtype == own ? Action::Keep : Action::Cast,
+            .dtype = dtype,
+            .note = constant.why_not_weight};
+  }
+
+  /// Whether float16 scales will do depends on the blocks, and a format may choose other blocks.
+  Encoding encoding_for(size_t index, const Scheme& scheme, const Survey& survey) {
+    const Constant& constant = model_.constants[index];
+    const Scheme fitted = writer_.encoding_for(constant, scheme, survey.magnitudes).scheme;
+    return writer_.encoding_for(constant, scheme, surveys_.of(index, fitted).magnitudes);
+  }
+
   Decision encoded(size_t index, const Wish& wish) {
     const Constant& constant = model_.constants[index];
     if (constant.compression && writer_.can_keep(constant) &&
@@ -174,12 +196,11 @@ class Planner {
     }
     if (std::string obstacle = writer_.obstacle(constant, wish.scheme); !obstacle.empty())
       return as_floats(index, {}, std::move(obstacle));
-    const Survey& survey = surveys_[index];
+    const Survey& survey = surveys_.of(index, fit_groups(wish.scheme, constant.weight_layout()));
     if (!survey.finite || (!survey.exact_kind.empty() && !wish.overrides_protection()))
       return as_floats(index, {}, exactness(survey));
 
-    Decision decision{Action::Encode,
-                      writer_.encoding_for(constant, wish.scheme, survey.magnitudes)};
+    Decision decision{Action::Encode, encoding_for(index, wish.scheme, survey)};
     decision.compresses = true;
     const Encoding& encoding = decision.encoding;
     if (must_be_lossless_ && wish.rule == nullptr &&
@@ -206,6 +227,49 @@ class Planner {
     return survey.exact_kind.empty() ? "" : fmt::format("{}, so it stays exact", survey.exact_kind);
   }
 
+  /// What narrowing would do beyond rounding, or nothing. In a weight, one tiny value among larger
+  /// ones counts for nothing, so only whole channels are looked at.
+  std::string harm_of_narrowing_to(DType dtype, size_t index) {
+    const Constant& constant = model_.constants[index];
+    const Tensor& values = constant.values;
+    if (!constant.is_weight() || std::ranges::max(values.shape()) == values.count())
+      return harm_of_narrowing(values, dtype);
+    const Magnitudes& magnitudes = surveys_.of(index, kFloat16).magnitudes;
+    if (magnitudes.peak > largest_finite(dtype))
+      return fmt::format("holds values beyond {}'s range", dtype);
+    constexpr float kEightSteps = 0x1p-21F;  // of the smallest float16 values
+    return dtype == DType::Float16 && magnitudes.least_row_peak < kEightSteps
+               ? "has a channel that is too small for float16"
+               : "";
+  }
+
+  std::string reason_to_stay_wide(size_t index, const Wish& wish, DType dtype) {
+    if (bits_of(dtype) == 16) {
+      const Survey& survey = surveys_.of(index, kFloat16);
+      if (!survey.finite || (!survey.exact_kind.empty() && !wish.overrides_protection()))
+        return exactness(survey);
+    }
+    const std::string harm = harm_of_narrowing_to(dtype, index);
+    return harm.empty()
+               ? ""
+               : fmt::format("{}, so it stays {}", harm, model_.constants[index].values.dtype());
+  }
+
+  /// For a format that has no wider type. Throws if even the largest value would be lost.
+  std::optional<std::string> note_on_forced_narrowing(size_t index, const Wish& wish, DType dtype) {
+    const Survey& survey = surveys_.of(index, kFloat16);
+    if (!survey.finite) return "holds NaN or infinity, so it is not compressed";
+    if (!survey.exact_kind.empty() && !wish.overrides_protection())
+      return fmt::format("{}, so it is not compressed", survey.exact_kind);
+    const std::string harm = harm_of_narrowing_to(dtype, index);
+    if (harm.empty()) return std::nullopt;
+    const std::string note = fmt::format("{}, and this format has no wider type", harm);
+    const float peak = survey.magnitudes.peak;
+    if (!(std::abs(rounded_to(dtype, peak) - peak) <= peak / 100))
+      fail("{}; write .safetensors, or leave it out with --drop", note);
+    return note;
+  }
+
   /// Plain values, narrowed if that is asked for and safe.
   Decision as_floats(size_t index, const Wish& wish, std::string note) {
     const Constant& constant = model_.constants[index];
@@ -220,17 +284,12 @@ class Planner {
         constant.information_bits() <= bits_of(dtype))
       return {.note = halves ? "compressed already" : std::move(note)};
 
-    if (dtype == DType::Float16 && own != dtype) {
-      const Survey& survey = surveys_[index];
-      std::string reason = wish.overrides_protection() && survey.finite ? "" : exactness(survey);
-      if (reason.empty() && survey.magnitudes.peak > largest_finite(dtype))
-        reason = fmt::format("holds values beyond float16's range, so it stays {}", own);
-      if (!writer_.has_one_float_type()) {
-        if (!reason.empty()) dtype = own;
-        if (!reason.empty()) note = std::move(reason);
-      } else if (!reason.empty()) {
-        note = fmt::format("{}, so it is not compressed",
-                           survey.finite ? survey.exact_kind : "holds NaN or infinity");
+    if (own != dtype && bits_of(dtype) <= bits_of(own)) {
+      if (writer_.has_one_float_type()) {
+        note = note_on_forced_narrowing(index, wish, dtype).value_or(note);
+      } else if (std::string reason = reason_to_stay_wide(index, wish, dtype); !reason.empty()) {
+        dtype = own;
+        note = std::move(reason);
       }
     }
     dtype = writer_.storable_float(dtype);

@@ -10,6 +10,7 @@
 #include "api/command.h"
 #include "api/run.h"
 #include "base/json.h"
+#include "model/foreign_weights.h"
 #include "model/int8_pairs.h"
 #include "python/bindings.h"
 
@@ -62,6 +63,7 @@ Sources sources_of(const Arrays& arrays) {
   auto model = std::make_shared<Model>();
   model->format = "arrays";
   add_tensors_and_int8_pairs(tensors, *model);
+  protect_foreign_weights(*model);
   return {.models = {{model, "model"}}};
 }
 

@@ -6,6 +6,7 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "verify/foreign_tensors.h"
 #include "verify/output_check.h"
 #include "verify/verdict.h"
 
@@ -41,6 +42,9 @@ Finding compare_tensors(const std::string& name, const Tensor& expected, const T
 
 VerifyResult compare_weights(const ModelPtr& reference, const ModelPtr& candidate,
                              std::optional<double> max_error) {
+  if (are_quantized_differently(*reference, *candidate))
+    return compare_weights(with_foreign_decoded(*reference), with_foreign_decoded(*candidate),
+                           max_error);
   const double limit = limits_for({reference}, {candidate}, false, max_error).relative_error;
   VerifyResult result{.reference = reference->path,
                       .candidate = candidate->path,
@@ -65,6 +69,11 @@ VerifyResult compare_weights(const ModelPtr& reference, const ModelPtr& candidat
   for_each_tensor(sizes, [&](size_t i) {
     findings[i] = compare_tensors(names[i], expected.at(names[i]), actual.at(names[i]), limit);
   });
+  for (const std::string& name : changed_foreign_tensors(*reference, *candidate)) {
+    Finding& finding = findings[std::ranges::lower_bound(names, name) - names.begin()];
+    finding.failures = {"has changed, although another tool's codes and scales must stay exact"};
+    finding.comparison.verdict = Verdict::Failed;
+  }
   for (const Finding& finding : findings) {
     const Comparison& tensor = result.outputs.emplace_back(finding.comparison);
     for (const std::string& failure : finding.failures)

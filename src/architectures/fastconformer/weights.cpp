@@ -4,6 +4,7 @@
 
 #include "base/cast.h"
 #include "base/error.h"
+#include "model/foreign_decoding.h"
 
 namespace snugfit::fastconformer {
 namespace {
@@ -38,8 +39,8 @@ Shape without_ones(Shape shape) {
 
 }  // namespace
 
-Weights::Weights(const Model& checkpoint) {
-  for (const Constant& constant : checkpoint.constants) {
+Weights::Weights(const Model& checkpoint) : constants_(constants_with_foreign_decoded(checkpoint)) {
+  for (const Constant& constant : constants_) {
     std::vector<std::string> names = constant.aliases;
     names.push_back(constant.name);
     for (const std::string& name : names)

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "model/model.h"
 
@@ -12,6 +13,8 @@ namespace snugfit::fastconformer {
 class Weights {
  public:
   explicit Weights(const Model& checkpoint);
+  Weights(const Weights&) = delete;
+  Weights& operator=(const Weights&) = delete;
 
   bool has(const std::string& name) const { return by_name_.contains(name); }
   /// Throws if there is none.
@@ -23,6 +26,7 @@ class Weights {
   void require_all_taken() const;
 
  private:
+  std::vector<Constant> constants_;
   std::map<std::string, const Constant*> by_name_;
   std::set<std::string> taken_;
 };

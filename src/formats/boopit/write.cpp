@@ -1,12 +1,15 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/limits.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "codec/tensor_grid.h"
 #include "codec/trits.h"
 #include "formats/boopit/boopit.h"
 #include "model/checkpoint.h"
+#include "model/checkpoint_config.h"
+#include "model/metadata.h"
 
 namespace snugfit::boopit {
 namespace {
@@ -23,18 +26,22 @@ std::string python_float(double value) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-/// From the option, which is JSON or names a file of it; else from the model; else from `file`.
-Json header_object(const std::string& key, const std::string& option, const Model& model,
-                   const fs::path& file) {
-  return in_context(option.empty() ? key : "--" + key, [&] {
-    Json object = trimmed(option).starts_with('{') ? parse_json(option)
-                  : !option.empty()                ? read_json_file(option)
-                  : model.metadata.contains(key)   ? parse_json(model.metadata.at(key))
-                  : fs::is_regular_file(file)      ? read_json_file(file)
-                                                   : Json::object();
+Json object_from_option(const std::string& name, const std::string& option) {
+  return in_context(name, [&] {
+    Json object = trimmed(option).starts_with('{') ? parse_json(option) : read_json_file(option);
     if (!object.is_object()) fail("must be a JSON object");
     return object;
   });
+}
+
+/// Takes the entry out of the metadata if it holds a JSON object. A graph's entry may be any text.
+std::optional<Json> take_object(std::map<std::string, std::string>& metadata,
+                                const std::string& key) {
+  const auto entry = metadata.find(key);
+  if (entry == metadata.end() || !trimmed(entry->second).starts_with('{')) return std::nullopt;
+  Json object = in_context(key, [&] { return parse_json(entry->second); });
+  metadata.erase(entry);
+  return object;
 }
 
 /// The name to store a constant under comes first. Loaders know an embedding, not a head tied to
@@ -55,11 +62,15 @@ class BoopitWriter final : public CheckpointWriter {
  public:
   BoopitWriter(ModelPtr source, const Options& options)
       : CheckpointWriter(std::move(source), "boopit") {
-    const fs::path& path = model().path;
-    const fs::path beside =
-        path.empty() ? "" : (fs::is_directory(path) ? path : path.parent_path()) / "config.json";
-    config_ = header_object("config", options.config, model(), beside);
-    extra_ = header_object("extra", options.extra, model(), {});
+    std::map<std::string, std::string> metadata = portable_metadata(model());
+    const std::optional<Json> config = take_object(metadata, "config");
+    config_ = !options.config.empty() ? object_from_option("--config", options.config)
+              : config                ? *config
+                                      : config_beside(model());
+    extra_ = take_object(metadata, "extra").value_or(Json::object());
+    limits::require_at_most(limits::kConfigKeys, metadata.size(), "entries of metadata");
+    for (const auto& [key, value] : metadata) extra_.emplace(key, value);
+    if (!options.extra.empty()) extra_ = object_from_option("--extra", options.extra);
     std::vector<std::string> others;
     for (const Constant& constant : model().constants)
       if (!is_float(constant.values.dtype()))

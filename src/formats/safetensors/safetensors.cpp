@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "formats/safetensors/compressed_parts.h"
 #include "formats/safetensors/container.h"
+#include "model/metadata.h"
 
 namespace snugfit::safetensors {
 namespace {
@@ -115,7 +116,7 @@ class SafetensorsWriter final : public CheckpointWriter {
     Draft draft;
     std::vector<EntryGroup> groups = entry_groups(assignments, pack_parts, draft);
     SortedJson descriptions = SortedJson::object();
-    Metadata metadata = model().metadata;
+    Metadata metadata = model().has_graph() ? portable_metadata(model()) : model().metadata;
     for (EntryGroup& group : groups) {
       const Constant& constant = model().constants[group.constant];
       const Assignment& assignment = assignments[group.constant];

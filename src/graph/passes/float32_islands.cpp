@@ -16,6 +16,8 @@ namespace {
 using Names = std::unordered_set<std::string>;
 
 constexpr float kLargestHalf = 65504;
+/// Below this, fp16 keeps fewer than eight bits of a number.
+constexpr float kFewDigits = 0x1p-17F;
 /// Two masks and a score still add up to a finite number.
 constexpr float kMasked = -30000;
 
@@ -76,7 +78,17 @@ bool exceeds_float16(const Tensor& tensor) {
         found = true;
     }
   });
-  return found || (tensor.count() == 1 && reader.at(0) != 0 && std::abs(reader.at(0)) < 0x1p-17F);
+  return found || (tensor.count() == 1 && reader.at(0) != 0 && std::abs(reader.at(0)) < kFewDigits);
+}
+
+/// Whether fp16 would flush a factor or a divisor that has a value for each channel.
+bool underflows_float16(const std::string& name, const Tensor& tensor, const Node& user) {
+  if (tensor.dtype() != DType::Float32 || tensor.count() < 2 || !is_any(user, {"Mul", "Div"}))
+    return false;
+  const std::vector<float> values = to_floats(tensor);
+  const auto is_tiny = [](float x) { return x != 0 && std::abs(x) < kFewDigits; };
+  if (user.is("Div") && user.input(1) == name) return std::ranges::any_of(values, is_tiny);
+  return is_tiny(peak_of(values));
 }
 
 bool computes_with_weights(const Node& node) {
@@ -150,8 +162,15 @@ class Analysis {
       sizes.push_back(entry.second.count());
     }
     std::vector<uint8_t> exceeds(constants.size());
-    for_each_tensor(sizes,
-                    [&](size_t i) { exceeds[i] = exceeds_float16(constants[i]->second) ? 1 : 0; });
+    for_each_tensor(sizes, [&](size_t i) {
+      const std::string& name = constants[i]->first;
+      const Tensor& tensor = constants[i]->second;
+      const auto flushes = [&](const Node* user) {
+        return underflows_float16(name, tensor, *user);
+      };
+      exceeds[i] =
+          exceeds_float16(tensor) || std::ranges::any_of(index_.users(name), flushes) ? 1 : 0;
+    });
     for (size_t i = 0; i < constants.size(); ++i)
       if (exceeds[i] != 0) wide_constants_.insert(constants[i]->first);
   }
