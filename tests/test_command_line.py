@@ -51,6 +51,12 @@ def test_help_has_examples(command):
         (["compress", IN, "-o", "out.xyz"], "names no format"),
         (["compress", IN, "-o", OUT, "--format", "pt"], "--format is pt"),
         (["compress", IN, "-o", "missing/" + OUT], "does not exist"),
+        (["compress", IN, OUT], "an output is named with -o"),
+        (["compress", IN, "-o", OUT, "--inputs", ""], "--inputs was given an empty value"),
+        (["compress", IN, "-o", OUT, "--max-error", "5%"], "a plain number"),
+        (["sweep", IN, "-o", OUT], "a sweep writes a folder"),
+        (["inspect", "openai/whisper-tiny"], "downloads nothing"),
+        (["inspect", DIGITS.parent], f"but {DIGITS} does"),
         (["inspect", "nothing.pt"], "nothing.pt: cannot open"),
     ],
 )
@@ -63,6 +69,8 @@ def test_bad_usage(arguments, cause):
     [
         (["compres", IN], "compress"),
         (["quantize", IN], "compress"),
+        (["inspect", "in.safetensor"], IN),
+        (["compress", IN, "-o", OUT, "--bits", "4"], "--scheme"),
         (["compress", IN, "-o", OUT, "--shceme", "int4"], "--scheme"),
         (["compress", IN, "-o", OUT, "--max_size=1MB"], "--max-size"),
         (["compress", IN, "-o", OUT, "--scheme", "itn4"], "int4"),

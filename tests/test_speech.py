@@ -65,6 +65,23 @@ def test_the_models_own_front_end(extractor, shape):
     assert relative_error(np.load("out.npz")["y"], expected) < 1e-3
 
 
+@pytest.mark.parametrize("name", ["preprocessor_config.json", "processor_config.json"])
+def test_a_front_end_is_found_where_hugging_face_keeps_it(name):
+    soundfile.write("a.wav", tone(16000, 1), 16000, "FLOAT")
+    Path("onnx").mkdir()
+    source = save("g (float[1, 80, T] x) => (float[1, 80, T] y) { y = Identity(x) }", "onnx/m.onnx")
+
+    def save_config(config):
+        nested = {"feature_extractor": config} if name.startswith("processor") else config
+        Path(name).write_text(json.dumps(nested))
+
+    save_config({"feature_extractor_type": "WhisperFeatureExtractor"})
+    run("run", source, "--inputs", "a.wav", "-o", "out.npz")
+    assert np.load("out.npz")["y"].shape == (1, 80, 100)
+    save_config({"feature_extractor_type": "ASTFeatureExtractor", "feature_size": 1})
+    assert '"ASTFeatureExtractor", is none of' in refusal("run", source, "--inputs", "a.wav")
+
+
 def test_audio_gives_lengths_masks_and_rates_and_nothing_else():
     soundfile.write("a.wav", tone(8000, 0.05), 8000)
     text = """g (float[1] {0}, float[1, 1000] x) => (float[1] y) {{ y = Identity({0}) }}"""

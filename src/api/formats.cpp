@@ -34,7 +34,8 @@ std::string readable_formats() {
         "is a single .mlmodel file; supply the .mlpackage folder that it belongs to or, for an "
         "older "
         "neural network, convert the source model again with convert_to=\"mlprogram\"");
-  if (const Format* named = format_by_extension(path))
+  // A .bin may be anything.
+  if (const Format* named = format_by_extension(path); named && extension_of(path) != ".bin")
     fail("does not hold what a {} file starts with; it may be damaged or not fully downloaded",
          named->name);
   fail("is not a model in a format that snugfit reads ({})", readable_formats());

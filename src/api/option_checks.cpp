@@ -21,6 +21,8 @@ void refuse_options_for_samples(const Options& options, std::string_view reason)
 
 bool is_checkpoint(const Source& source) { return !source.model->has_graph(); }
 
+bool is_mnn(const Source& source) { return source.model->format == "mnn"; }
+
 bool is_pickled(const Source& source) {
   return source.model->format == "pt" || source.model->format == "nemo";
 }
@@ -52,6 +54,8 @@ void require_options_suit_sources(const std::vector<Source>& sources, const Opti
       fail("--key picks a dictionary in a PyTorch file, but this is {}", first.format);
     if (!options.mlp.empty() && std::ranges::none_of(sources, is_checkpoint))
       fail("--mlp gives a checkpoint a graph, but this model has its own");
+    if (!options.shape.empty() && std::ranges::all_of(sources, is_mnn))
+      fail("--shape cannot change an .mnn, which takes its sizes from the arrays of --inputs");
   });
 }
 

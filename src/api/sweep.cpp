@@ -39,6 +39,11 @@ SweepResult sweep(const std::vector<fs::path>& models, const fs::path& output,
   return run_command(options, monitor, [&] {
     if (output.empty()) fail("no output was named");
     const fs::path folder = named_path(output);
+    if (format_by_extension(folder) != nullptr && !fs::is_directory(folder))
+      fail(
+          "{}: is named like a model, but a sweep writes a folder; --format sets its models' "
+          "format",
+          folder.string());
     const std::vector<Recipe> variants = variants_of(options);
     PlanRequest request = plan_request(options, true);
     const Format* format = options.format.empty() ? nullptr : &writable_format(options.format);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/suggestions.h"
+#include "base/text.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit::cli {
@@ -54,6 +55,7 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
       fail("{}\nRun \"snugfit {}--help\" for usage.", explain(error),
            chosen.empty() ? "" : chosen.front()->get_name() + " ");
     }
+    require_values(*app_.get_subcommands().front());
     arguments_.command = app_.get_subcommands().front()->get_name();
     return arguments_;
   }
@@ -63,17 +65,31 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
     const std::vector<std::string> unknown = app_.remaining(true);
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
     if (chosen.empty()) return explain_command(unknown);
-    if (unknown.empty()) return error.what();
     const CLI::App& command = *chosen.front();
+    if (unknown.empty()) return explain_value(error);
     const auto option =
         std::ranges::find_if(unknown, [](auto& word) { return word.starts_with('-'); });
     if (option != unknown.end())
       return explain_option(option->substr(0, option->find('=')), command);
     const CLI::Option* output = command.get_option_no_throw("--output");
+    std::string_view advice = "it has its models already, and an option takes one value each time";
+    if (output != nullptr && output->empty()) advice = "an output is named with -o";
+    if (command.get_name() == "run")
+      advice = "inputs are named with --inputs, and the output with -o";
     return fmt::format("{} does not expect \"{}\"; {}", command.get_name(), unknown.front(),
-                       output != nullptr && output->empty()
-                           ? "an output is named with -o"
-                           : "it has its models already, and an option takes one value each time");
+                       advice);
+  }
+
+  static std::string explain_value(const CLI::ParseError& error) {
+    if (error.get_name() != "ConversionError") return error.what();
+    return fmt::format("{}; it takes a plain number, with no unit or percent sign", error.what());
+  }
+
+  /// An empty value is most often a shell variable that was not set.
+  static void require_values(const CLI::App& command) {
+    for (const CLI::Option* option : command.get_options())
+      if (std::ranges::count(option->results(), "") > 0 && option->get_expected_min() > 0)
+        fail("{} was given an empty value", option->get_name());
   }
 
   std::string explain_command(const std::vector<std::string>& unknown) const {
@@ -105,7 +121,13 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
     std::vector<std::string> known;
     for (const CLI::Option* option : command.get_options())
       for (const std::string& word : option->get_lnames()) known.push_back("--" + word);
-    return fmt::format("unknown option {}{}", name, did_you_mean(name, known));
+    const bool asks_for_width = matches_glob("*[bB]its", name) || matches_glob("--quant*", name) ||
+                                matches_glob("--int[0-9]", name) || name == "--fp16" ||
+                                name == "--dtype";
+    const bool has_schemes = std::ranges::count(known, "--scheme") > 0;
+    return fmt::format(
+        "unknown option {}{}", name,
+        asks_for_width && has_schemes ? suggesting("--scheme") : did_you_mean(name, known));
   }
 
   CLI::App& command(const std::string& name, const std::string& summary,

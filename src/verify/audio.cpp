@@ -96,7 +96,13 @@ SoundInput sound_input(const std::vector<TypedName>& inputs, const AudioSettings
   if (std::count(sound.shape.begin(), sound.shape.end() - 1, 1) == std::ssize(sound.shape) - 1)
     return sound;
 
-  if (settings.front_end.empty() || sound.shape.size() != 3)
+  if (sound.shape.size() != 3)
+    fail(
+        "is audio, but the input \"{}\" has {} axes, so it is neither a waveform nor [batch, "
+        "bands, "
+        "frames]; pass its features as .npz files",
+        sound.input->name, sound.shape.size());
+  if (settings.front_end.empty())
     fail(
         "is audio, but the input \"{}\" takes features; put the model's preprocessor_config.json "
         "beside it, or pass .npz files",
@@ -136,6 +142,16 @@ std::optional<Tensor> companion(const TypedName& input, int64_t used, int64_t si
   return std::nullopt;
 }
 
+/// A checkpoint's shards have their configs within their folder, and Hugging Face keeps exports in
+/// an "onnx" folder below theirs.
+fs::path find_beside(const fs::path& model, const char* name) {
+  const fs::path folder = model.parent_path();
+  if (fs::is_regular_file(model / name)) return model / name;
+  const fs::path whole = named_path(fs::absolute(model).parent_path());
+  return !fs::exists(folder / name) && whole.filename() == "onnx" ? whole.parent_path() / name
+                                                                  : folder / name;
+}
+
 }  // namespace
 
 bool is_audio_file(const fs::path& path) {
@@ -145,16 +161,19 @@ bool is_audio_file(const fs::path& path) {
 
 AudioSettings AudioSettings::beside(const fs::path& model) {
   AudioSettings settings;
-  for (const char* name : {"metadata.json", "preprocessor_config.json"}) {
-    const fs::path file = model.parent_path() / name;
+  for (const char* name : {"metadata.json", "processor_config.json", "preprocessor_config.json"}) {
+    const fs::path file = find_beside(model, name);
     if (!fs::is_regular_file(file)) continue;
-    const Json config = read_json_file(file);
+    Json config = read_json_file(file);
+    if (config.contains("feature_extractor")) config = Json(config["feature_extractor"]);
     if (!config.is_object()) continue;
     reading_json(file.native(), [&] {
       settings.sample_rate =
           config.value("sampling_rate", config.value("sample_rate", settings.sample_rate));
       settings.normalizes = config.value("do_normalize", false);
-      if (config.value("feature_size", 1) > 1) settings.front_end = json_text(config);
+      if (config.value("feature_size", 1) > 1 || config.contains("feature_extractor_type") ||
+          (file.stem() == "preprocessor_config" && settings.front_end.empty()))
+        settings.front_end = json_text(config);
     });
     if (settings.sample_rate < 1 || settings.sample_rate > 768'000)
       fail("{}: has the sample rate {}", file.string(), settings.sample_rate);

@@ -6,11 +6,12 @@ namespace snugfit {
 
 bool is_audio_file(const fs::path& path);
 
-/// What the files beside a model say about its audio: preprocessor_config.json, or metadata.json.
+/// What the files beside a model say about its audio: preprocessor_config.json,
+/// processor_config.json or metadata.json.
 struct AudioSettings {
   int sample_rate = 16000;
   bool normalizes = false;  ///< to zero mean and unit variance, as wav2vec2 wants
-  std::string front_end;    ///< the text of the config, if it describes one
+  std::string front_end;    ///< the text of the config that should describe one
 
   static AudioSettings beside(const fs::path& model);
 };

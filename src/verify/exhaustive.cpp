@@ -50,7 +50,10 @@ class BitFunction {
     const bool has_batch = !shape.empty() && shape[0] < 0;
     if (has_batch) shape[0] = 1;
     if (std::ranges::count(shape, -1) > 0 || element_count(shape) == 0)
-      fail("the input \"{}\" has no fixed number of bits; give its size with --shape", input.name);
+      fail(
+          "the input \"{}\" has no fixed number of bits; each axis after its batch needs one size, "
+          "not a list or a range, from --shape (for an .mnn, when it is converted)",
+          input.name);
     takes_batches_ = takes_batches_ && has_batch;
     bits_ += element_count(shape);
     shapes_.push_back(shape);

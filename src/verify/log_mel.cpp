@@ -17,10 +17,11 @@ LogMel::LogMel(const std::string& config_text) {
     is_whisper_ = type.starts_with("Whisper");
     if (!is_whisper_ && !type.starts_with("Parakeet") && !type.starts_with("CohereAsr"))
       fail(
-          "the front end \"{}\" is none of Whisper's, Parakeet's and Cohere's; pass features as "
+          "its config's feature_extractor_type, \"{}\", is none of Whisper's, Parakeet's and "
+          "Cohere's; pass features as "
           ".npz files",
           type);
-    mels_ = config.at("feature_size").get<int64_t>();
+    mels_ = config.value("feature_size", type.starts_with("CohereAsr") ? 128 : 80);
     const int64_t fft_size = config.value("n_fft", is_whisper_ ? 400 : 512);
     hop_ = config.value("hop_length", 160);
     preemphasis_ = is_whisper_ ? 0 : config.value("preemphasis", 0.97F);
