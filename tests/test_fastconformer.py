@@ -187,6 +187,22 @@ def test_parakeet_in_one_file_maps_audio_to_log_probabilities(parakeet):
     assert error(outputs["log_probs"][0, : outputs["encoded_length"][0]], expected) < 1e-4
 
 
+def test_an_fp8_checkpoint_is_built_with_its_scales(parakeet):
+    fc.save_parakeet(parakeet, Path("in"))
+    state, expected = load_file("in/model.safetensors"), {}
+    for name in [name for name in state if name.endswith(("linear1.weight", "ctc_head.weight"))]:
+        scales = state[name].abs().amax(1, keepdim=True) / 448
+        state[name] = (state[name] / scales).to(torch.float8_e4m3fn)
+        state[f"{name}_scale"], expected[name] = scales, state[name].float() * scales
+    save_file(state, "in/model.safetensors")
+    run("convert", "in", "-o", "fp8.onnx", "--shape", "audio=1x16000")
+    floats = {name: tensor for name, tensor in state.items() if not name.endswith("_scale")}
+    save_file(floats | expected, "in/model.safetensors")
+    run("convert", "in", "-o", "floats.onnx", "--shape", "audio=1x16000")
+    assert len(expected) > 2
+    assert Path("fp8.onnx").read_bytes() == Path("floats.onnx").read_bytes()
+
+
 def test_settings_that_are_unknown_or_unsupported_are_all_named(cohere, parakeet):
     path = cohere.save(Path("in"), "nemo") / "config.json"
     config = json.loads(path.read_text())

@@ -87,6 +87,13 @@ def test_other_namings(codes, table, dtype):
     assert [tensor.changed for tensor in listed] == [False, False, True]
 
 
+def test_mlx_bits_come_from_a_config_as_python_writes_it():
+    own = {"quantization": {"bits": 4, "l": {"bits": 8}}, "limit": [0, float("inf")]}
+    saved(mlx()._replace(config=own))
+    listed = by_name(report("inspect", "m"))["l.weight"]
+    assert (listed["encoding"], listed["shape"]) == ("mlx-int8", [ROWS, COLUMNS // 2])
+
+
 def test_nothing_is_left_to_compress():
     saved(gptq())
     assert "1 weight: quantized by another tool" in refusal("compress", IN, "-o", "o.safetensors")

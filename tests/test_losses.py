@@ -186,6 +186,9 @@ def test_metadata_reaches_each_format_that_has_a_place_for_it():
     run("compress", MODEL, "-o", "small.onnx")
     run("convert", "small.onnx", "-o", "o.safetensors")
     assert safe_open("o.safetensors", "np").metadata() == metadata | {"format": "pt"}
+    run("convert", MODEL, "-o", "o.mlpackage")
+    run("convert", "o.mlpackage", "-o", "p.safetensors")
+    assert safe_open("p.safetensors", "np").metadata().items() >= metadata.items()
     run("compress", "o.safetensors", "-o", "o.boopit", "--scheme", "ternary")
     content = Path("o.boopit").read_bytes()
     assert json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])["extra"] == metadata

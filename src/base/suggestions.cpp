@@ -73,6 +73,7 @@ std::string did_you_mean(std::string_view given, const std::vector<std::string>&
 }
 
 std::string did_you_mean_glob(const std::string& pattern, const std::vector<std::string>& names) {
+  if (pattern.empty()) return {};
   const auto widened = [&](const std::string& glob) -> std::string {
     const std::string open_end = glob.ends_with('*') ? glob : glob + '*';
     for (const std::string& tried : {glob, open_end, '*' + glob, '*' + open_end})

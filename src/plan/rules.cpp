@@ -58,7 +58,10 @@ Rules parse_recipe(const fs::path& path, const Options& options) {
     fail("line {}: {}", error.source().begin.line, error.description());
   }
   if (recipe.contains("version") && recipe["version"].value<int64_t>() != kRecipeVersion)
-    fail("is not a recipe of version {}, which is what this release reads", kRecipeVersion);
+    fail(
+        "is not a recipe of version {0}, which is what this release reads (version = {0}, "
+        "unquoted)",
+        kRecipeVersion);
   require_keys(recipe, {"version", "scheme", "rule"});
   Rules rules;
   if (recipe.contains("scheme")) rules.scheme = scheme_for(text_field(recipe, "scheme"), options);

@@ -8,6 +8,7 @@
 #include "codec/trits.h"
 #include "formats/boopit/boopit.h"
 #include "model/checkpoint.h"
+#include "model/checkpoint_config.h"
 
 namespace snugfit::boopit {
 namespace {
@@ -18,25 +19,6 @@ bool recognizes(ByteSpan content) {
   std::string start(text_of(content).substr(8, 32));
   std::erase(start, ' ');
   return start.starts_with(R"({"format":")");
-}
-
-/// Python writes NaN and Infinity into JSON, as for a loss that was never measured.
-std::string without_python_floats(std::string_view json, Model& model) {
-  std::string clean;
-  bool quoted = false;
-  while (!json.empty()) {
-    const size_t length = quoted                          ? 0
-                          : json.starts_with("NaN")       ? 3
-                          : json.starts_with("Infinity")  ? 8
-                          : json.starts_with("-Infinity") ? 9
-                                                          : 0;
-    if (length > 0) model.warnings = {"NaN and Infinity in its header are read as null"};
-    if (json[0] == '"') quoted = !quoted;
-    const std::string_view taken = json.substr(0, length > 0 ? length : json[0] == '\\' ? 2 : 1);
-    clean += length > 0 ? "null" : taken;
-    json.remove_prefix(taken.size());
-  }
-  return clean;
 }
 
 Constant ternary_constant(const std::string& name, const SortedJson& fields, const Shape& shape,
@@ -102,7 +84,9 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
   auto model = std::make_shared<Model>();
   const ByteSpan stored = reader.take(reader.read<uint64_t>());
   limits::require_at_most(limits::kHeaderBytes, stored.size(), "bytes of JSON");
-  const std::string text = without_python_floats(text_of(stored), *model);
+  const std::string text = without_python_floats(text_of(stored));
+  if (text != text_of(stored))
+    model->warnings = {"NaN and Infinity in its header are read as null"};
   const SortedJson header = parse_sorted_json(text);
   reading_json("its header", [&] {
     if (header.at("format") != kTag)

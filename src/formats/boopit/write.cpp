@@ -26,12 +26,23 @@ std::string python_float(double value) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
+Json as_object(Json json) {
+  if (!json.is_object()) fail("must be a JSON object");
+  return json;
+}
+
 Json object_from_option(const std::string& name, const std::string& option) {
   return in_context(name, [&] {
-    Json object = trimmed(option).starts_with('{') ? parse_json(option) : read_json_file(option);
-    if (!object.is_object()) fail("must be a JSON object");
-    return object;
+    return as_object(trimmed(option).starts_with('{') ? parse_json(option)
+                                                      : read_json_file(option));
   });
+}
+
+/// The loader gets this config, so a NaN in it must not be read as null.
+Json exact_config_beside(const Model& model) {
+  const fs::path file = folder_of(model) / "config.json";
+  if (model.path.empty() || !fs::is_regular_file(file)) return Json::object();
+  return in_context(file.native(), [&] { return as_object(read_json_file(file)); });
 }
 
 /// Takes the entry out of the metadata if it holds a JSON object. A graph's entry may be any text.
@@ -66,7 +77,7 @@ class BoopitWriter final : public CheckpointWriter {
     const std::optional<Json> config = take_object(metadata, "config");
     config_ = !options.config.empty() ? object_from_option("--config", options.config)
               : config                ? *config
-                                      : config_beside(model());
+                                      : exact_config_beside(model());
     extra_ = take_object(metadata, "extra").value_or(Json::object());
     limits::require_at_most(limits::kConfigKeys, metadata.size(), "entries of metadata");
     for (const auto& [key, value] : metadata) extra_.emplace(key, value);
