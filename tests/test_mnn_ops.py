@@ -4,7 +4,6 @@ import collections
 import itertools
 
 import numpy as np
-import onnx
 import pytest
 import scipy.stats
 
@@ -62,7 +61,9 @@ def test_comparisons_of_special_values(op, kind):
 def test_integers_beyond_a_floats_precision(op):
     a, b = 2**24 + RANDOM.integers(1, 999, 37), RANDOM.integers(1, 60, 37) * (-1) ** np.arange(37)
     samples = [{"a": a, "b": b}, {"a": b, "b": a}, {"a": -a, "b": b[:1]}]
-    check(f"g (int64[n] a, int64[m] b) => (int64[k] y) {{ y = {op}(a, b) }}", samples)
+    kind = "int32" if op == "Mul" else "int64"  # a product of two int64 inputs is refused
+    samples = [{name: values.astype(kind) for name, values in pair.items()} for pair in samples]
+    check(f"g ({kind}[n] a, {kind}[m] b) => ({kind}[k] y) {{ y = {op}(a, b) }}", samples)
 
 
 def test_integer_sums_and_infinities():
@@ -303,6 +304,13 @@ def test_ranges_and_bounds_beyond_a_floats_precision():
     check(text, [dict(zip(("a", "b", "step"), map(np.array, c), strict=True)) for c in cases])
 
 
+def test_a_float_range_has_the_length_that_doubles_give():
+    text = "g (float end, float step) => (n) { r = Range(zero, end, step)  n = Shape(r) }"
+    steps, counts = np.float32([0.1, 0.7, -0.3, 1 / 3, 2]), [*range(12), 1000, 4097, 50001]
+    samples = [{"end": np.array(s * n), "step": np.array(s)} for s in steps for n in counts]
+    check(text, samples, zero=np.float32(0))
+
+
 @pytest.mark.full
 def test_places_beyond_a_floats_precision():
     text = """g (int32[?,?] x, int64[n,2] nd, int32[n] values, int64[3,n] columns, int64[n,1] rows,
@@ -381,14 +389,11 @@ def test_outputs_that_are_inputs_constants_or_each_other():
 
 
 def test_every_refusal_comes_at_once():
-    text = """g (float[2,2] x, int64[2] i) => (float a, float[?] b, int64[2] c, float[2,2] d) {
-        [first] a = Det(x)  [second] b = Unique(x)  [third] c = Add(i, huge)
-        [fourth] d = Softmax<axis=0>(x) }"""
-    model = onnx.load(save(text, huge=np.int64([1, 2**40])))
-    model.graph.node[3].attribute.append(onnx.helper.make_attribute("novel", 1))
-    onnx.save(model, "in.onnx")
-    message = refusal("convert", "in.onnx", "-o", "out.mnn")
-    for part in ('Det "first"', 'Unique "second"', 'Add "third"', '"huge"', '"novel"'):
+    text = """g (float[2,2] x, int64[2] i) => (float a, float[?] b, bool[2] c, float[2,2] d) {
+        [first] a = Det(x)  [second] b = Unique(x)  [third] c = Equal(i, huge)
+        [fourth] d = RandomNormalLike<seed=1.0>(x) }"""
+    message = refusal("convert", save(text, huge=np.int64([1, 2**40])), "-o", "out.mnn")
+    for part in ('Det "first"', 'Unique "second"', 'Equal "third"', '"huge"', '"seed"'):
         assert part in message
 
 

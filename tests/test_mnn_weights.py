@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+import MNN
 import numpy as np
 import onnx
 import pytest
@@ -12,6 +13,7 @@ import safetensors
 import snugfit
 from support.cli import by_name, contents, refusal, report, run, size_of
 from support.hard_values import must_compress, must_stay_exact, weight
+from support.mnn_node_cases import isolated
 from support.mnn_runtime import MODES, Module, describe, mnnconvert, relative_error
 from support.onnx_graphs import save
 from support.onnx_node_cases import run_onnx
@@ -186,6 +188,60 @@ def test_inspect_gives_the_size_on_disk():
     mnnconvert("in.onnx", "theirs.mnn", "--saveExternalData")
     for name in ("ours.mnn", "theirs.mnn"):
         assert report("inspect", name)["bytes"] == sum(map(size_of, Path().glob(f"{name}*")))
+
+
+def runs_in_a_session(path, inputs, expected):
+    """In a process of its own, since MNN may crash."""
+
+    def run_session():
+        net = MNN.Interpreter(path)
+        session = net.createSession({"numThread": 1})
+        for name in net.getSessionInputAll(session):
+            values = inputs[name]
+            kind = MNN.Halide_Type_Float if values.dtype.kind == "f" else MNN.Halide_Type_Int
+            given = MNN.Tensor(values.shape, kind, values, MNN.Tensor_DimensionType_Caffe)
+            net.getSessionInput(session, name).copyFrom(given)
+        net.runSession(session)
+        output, order = net.getSessionOutput(session, "y"), MNN.Tensor_DimensionType_Caffe
+        host = MNN.Tensor(output.getShape(), MNN.Halide_Type_Float, order)
+        output.copyToHostTensor(host)
+        return relative_error(host.getNumpyData(), expected) < 0.02
+
+    return bool(isolated(run_session))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "precision", "needed"),
+    [
+        ("y = MatMul(x, w)", "float32", "MNN 3.2"),
+        ("y = MatMul(x, w)", "float16", "MNN 3.6"),
+        ("v, i = TopK(x, two)  y = GatherElements<axis=1>(x, i)", "float32", "MNN 3.2"),
+        ("y = Tile(x, n)", "float32", "MNN 3.2, Module API"),
+        ("p = Relu(x)  i = NonZero(p)  y = Cast<to=1>(i)", "float32", "MNN 3.2, Module API"),
+        (
+            "s = Unsqueeze(x, one)  y = RNN<hidden_size=32>(s, r, r)",
+            "float32",
+            "MNN 3.4, Module API",
+        ),
+    ],
+)
+def test_a_file_states_the_runtime_that_it_needs(nodes, precision, needed):
+    constants = {"w": weight(32, 32), "r": weight(1, 32, 32)}
+    constants |= {"one": np.int64([1]), "two": np.int64([2])}
+    source = save(f"g (float[3,32] x, int64[2] n) => (y) {{ {nodes} }}", **constants)
+    written = report(
+        "compress" if precision == "float16" else "convert",
+        source,
+        "-o",
+        "out.mnn",
+        "--precision",
+        precision,
+    )
+    assert written["minimum_runtime"] == report("inspect", "out.mnn")["minimum_runtime"] == needed
+    inputs = {"x": weight(3, 32, seed=1), "n": np.int64([2, 1])}
+    expected = run_onnx(source, inputs)["y"]
+    inputs["n"] = inputs["n"].astype(np.int32)
+    assert runs_in_a_session("out.mnn", inputs, expected) == ("Module API" not in needed)
 
 
 def test_mnn_finds_the_metadata():

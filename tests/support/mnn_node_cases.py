@@ -20,7 +20,7 @@ def ours(source, output):
     snugfit.convert(source, output, threads=1)
 
 
-def _isolated(work):
+def isolated(work):
     """What `work` returns; None if it raises, crashes or hangs."""
     if (child := os.fork()) == 0:
         try:
@@ -46,7 +46,7 @@ def outcome(case, convert=ours, constant_inputs=False):
         except snugfit.Error as error:
             return REFUSED, str(error)
     else:
-        _isolated(lambda: convert("case.onnx", output))
+        isolated(lambda: convert("case.onnx", output))
     if not output.exists():
         return REFUSED, ""
 
@@ -58,4 +58,4 @@ def outcome(case, convert=ours, constant_inputs=False):
             (WRONG, f"{results[wrong[0]]} for {case.outputs[wrong[0]]}") if wrong else (RIGHT, "")
         )
 
-    return _isolated(judge) or (FAILS, Path("log").read_text(errors="replace"))
+    return isolated(judge) or (FAILS, Path("log").read_text(errors="replace"))

@@ -18,10 +18,15 @@ TYPES = {
 }
 
 
-def variable(array):
+def in_mnn_type(array):
     array = np.asarray(array)
-    if array.dtype.name not in TYPES:
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+    if array.dtype.name in TYPES:
+        return array
+    return array.astype(np.float32 if "float" in array.dtype.name else np.int32)
+
+
+def variable(array):
+    array = in_mnn_type(array)
     flat = np.ascontiguousarray(array).reshape(-1)
     return MNN.expr.const(flat, list(array.shape), MNN.expr.NCHW, TYPES[array.dtype.name])
 

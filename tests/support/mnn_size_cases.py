@@ -149,7 +149,7 @@ SIZE_CASES = {
         "float[A,B,C,D] a, float[C,D] b", "y = Sub(a, b)  y1 = Sub(b, a)  y2 = Greater(b, a)"
     ),
     "integer arithmetic": SizeCase(
-        "int64[A,B,C] a, int64[B,C] b", _each("Add Sub Mul Min Max Less Equal", "(a, b)")
+        "int32[A,B,C] a, int32[B,C] b", _each("Add Sub Mul Min Max Less Equal", "(a, b)")
     ),
     "logic": SizeCase("bool[A,B] a, bool[A,B] b", _each("And Or Xor", "(a, b)")),
     "where": SizeCase("bool[A,B,C] c, float[B,C] a, float[A,B,C] b", "y = Where(c, a, b)"),

@@ -15,12 +15,24 @@ namespace {
 
 float palette_step(const Encoded& encoded) { return peak_of(encoded.palettes) / INT8_MAX; }
 
+/// On ARM CPUs with dot products but no matrix instructions, MNN's 4-bit kernel gives garbage for
+/// some lengths of block. It takes only the levels -8 to 7, so such a weight is stored with its
+/// levels and scales negated. The values are the same, and MNN uses its 8-bit kernel.
+bool is_negated(const Encoding& encoding) {
+  if (encoding.scheme.method != Method::Affine || encoding.scheme.bits != 4) return false;
+  const int64_t taps = encoding.layout.taps();
+  const int64_t inputs = encoding.layout.inputs() / encoding.scale_columns();
+  const int64_t runs_of_four = divide_up(inputs, 4) * taps;
+  return (runs_of_four >= 4 && runs_of_four < 8) || (taps == 1 && inputs % 16 == 4);
+}
+
 }  // namespace
 
 std::vector<int8_t> levels_of(const Encoded& encoded) {
   std::vector<int8_t> levels(1 << encoded.encoding.scheme.bits);
   if (encoded.encoding.scheme.method != Method::Palette) {
-    std::iota(levels.begin(), levels.end(), -std::ssize(levels) / 2);
+    std::iota(levels.begin(), levels.end(),
+              -std::ssize(levels) / 2 + (is_negated(encoded.encoding) ? 1 : 0));
   } else if (const float step = palette_step(encoded); step > 0) {
     std::ranges::transform(encoded.palettes, levels.begin(), [&](float entry) {
       return static_cast<int8_t>(std::clamp<float>(std::round(entry / step), -INT8_MAX, INT8_MAX));
@@ -44,11 +56,15 @@ Bytes CodedForm::header(const Encoded& encoded) const {
 
 Bytes CodedForm::codes(const Encoded& encoded, int64_t first_row, bool aligns_rows) const {
   Bytes codes = encoded.codes.slice(first_row * columns(), rows * columns());
-  if (encoding.scheme.method == Method::Ternary) {  // on the 2-bit grid, which has kernels
-    const Buffer shifted(codes.size());
-    std::ranges::transform(codes.span(), shifted.data(), [](uint8_t code) { return code + 1; });
-    codes = shifted.share();
-  }
+  const auto change_codes = [&](const auto& change) {
+    const Buffer changed(codes.size());
+    std::ranges::transform(codes.span(), changed.data(), change);
+    codes = changed.share();
+  };
+  // Ternary codes go on the 2-bit grid, which has kernels.
+  if (encoding.scheme.method == Method::Ternary)
+    change_codes([](uint8_t code) { return code + 1; });
+  if (is_negated(encoding)) change_codes([](uint8_t code) { return 15 - code; });
   if (!aligns_rows || columns() * bits() % 8 == 0) return pack_bits_high_first(codes, bits());
   std::string aligned_rows;
   for (int64_t row = 0; row < rows; ++row)
@@ -60,6 +76,7 @@ Bytes CodedForm::codes(const Encoded& encoded, int64_t first_row, bool aligns_ro
 Bytes CodedForm::scales(const Encoded& encoded, int64_t first_row) const {
   const float step = encoding.scheme.method == Method::Palette ? palette_step(encoded) : 1;
   const bool is_shared = encoding.scale_rows() < encoding.layout.rows();
+  const float sign = is_negated(encoding) ? -1 : 1;
   const int middle = 1 << (bits() - 1);
   std::vector<float> values;
   values.reserve(2 * blocks());
@@ -69,7 +86,7 @@ Bytes CodedForm::scales(const Encoded& encoded, int64_t first_row) const {
     if (has_offsets())
       values.push_back(static_cast<float>(middle - encoded.zeros[entry]) * scale +
                        encoded.offsets[entry]);
-    values.push_back(scale);
+    values.push_back(sign * scale);
   }
   const Shape shape{std::ssize(values)};
   return float_tensor(encoding.table_type, shape, std::move(values)).bytes();

@@ -1,8 +1,8 @@
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 
 #include "base/cast.h"
+#include "base/derivation.h"
 #include "base/error.h"
 #include "base/strided.h"
 #include "formats/mnn/lowering/rules.h"
@@ -180,16 +180,9 @@ struct Layer {
 
 /// With the values of each run of `size` in the opposite order. Lazy.
 Tensor runs_reversed(const Tensor& tensor, int64_t size) {
-  return Tensor::deferred(tensor.dtype(), tensor.shape(), [=] {
-    const Bytes source = tensor.bytes();
-    const Buffer out(source.size());
-    const int64_t width = bytes_for(tensor.dtype(), 1);
-    for (int64_t run = 0; run < tensor.count(); run += size)
-      for (int64_t i = 0; i < size; ++i)
-        std::memcpy(out.data() + (run + i) * width, source.data() + (run + size - 1 - i) * width,
-                    width);
-    return out.share();
-  });
+  Shape places(size);
+  std::iota(places.rbegin(), places.rend(), 0);
+  return picked(tensor.reshaped({tensor.count() / size, size}), 1, places).reshaped(tensor.shape());
 }
 
 /// Sets `before` and `after` to what is cut from the full result. Output padding makes `after`
@@ -310,6 +303,20 @@ void lower_by_spreading(Layer& layer) {
   layer.finish(cropped(convolve_volume(x, layer.filter, window), cut_before, cut_after));
 }
 
+/// In low-memory mode, MNN's own padding of an input with one place spoils weights in blocks.
+bool pads_a_single_place(const Site& site, const Window& window) {
+  for (size_t axis = 0; axis < window.axes(); ++axis)
+    if (site.known_size(0, 2 + static_cast<int64_t>(axis)) != 1) return false;
+  return element_count(window.kernel) > 1;
+}
+
+Value with_padding(Value x, const Window& window) {
+  Shape amounts(4);
+  for (size_t axis = 0; axis < window.axes(); ++axis)
+    amounts.insert(amounts.end(), {window.before[axis], window.after[axis]});
+  return pad(x, x.builder->integers(amounts));
+}
+
 Value padded_same(const Site& site, const Window& window) {
   Values amounts{site.builder.integers({0, 0, 0, 0})};
   for (size_t axis = 0; axis < window.axes(); ++axis) {
@@ -335,6 +342,9 @@ void lower_conv(const Site& site) {
   if (window.pads_same && (!window.pads_more_after || window.axes() == 3)) {
     padded = padded_same(site, window);
     window.pads_same = false;
+  } else if (layer.filter.groups < layer.filter.inputs && pads_a_single_place(site, window)) {
+    padded = with_padding(site.in(0), window);
+    window.before = window.after = Shape(window.axes());
   }
   if (window.axes() == 3)
     return layer.finish(convolve_volume(padded ? padded : site.in(0), layer.filter, window));

@@ -48,8 +48,8 @@ Value wrapped(Value x, std::optional<DType> dtype) {
 Value per_axis(const Site& site, size_t input) {
   if (site.flag("block_size")) fail("blocks are not supported");
   const std::optional<Shape> shape = site.type(input).static_shape();
-  if (shape && element_count(*shape) == 1) return as_float(squeeze(site.in(input)));
-  return along(as_float(site.in(input)), site.axis(site.node.integer("axis", 1)), site.rank(0));
+  if (shape && element_count(*shape) == 1) return squeeze(site.in(input));
+  return along(site.in(input), site.axis(site.node.integer("axis", 1)), site.rank(0));
 }
 
 }  // namespace
@@ -176,8 +176,10 @@ void lower_is_inf(const Site& site) {
   const Value x = site.in(0);
   const bool positive = site.node.integer("detect_positive", 1) != 0;
   const bool negative = site.node.integer("detect_negative", 1) != 0;
-  const double wanted = positive ? HUGE_VAL : negative ? -HUGE_VAL : std::nan("");
-  site.out(equals(positive && negative ? unary(Unary::Abs, x) : x, wanted));
+  if (!positive && !negative) return site.out(fill(shape_of(x), site.builder.scalar(0, false)));
+  // In fp16, MNN turns this constant into the largest finite number, but not every input.
+  const Value turned = positive && negative ? unary(Unary::Abs, x) : positive ? x : -x;
+  site.out(binary(Binary::GreaterOrEqual, turned, HUGE_VAL));
 }
 
 void lower_round(const Site& site) { site.out(round_to_even(site.in(0))); }
@@ -218,15 +220,17 @@ void lower_quantize(const Site& site) {
   const auto range = narrow_range(site.output_type().dtype);
   if (!range) fail("only 8- and 16-bit integers are supported");
   const Value x = as_float(site.in(0));
-  Value steps = round_to_even(x / per_axis(site, 1));
+  // The zero point is added to integers, since fp16 does not hold every sum.
+  const double reach = range->second - range->first;
+  Value steps = as_integer(clamp(round_to_even(x / as_float(per_axis(site, 1))), -reach, reach));
   if (site.has(2)) steps = steps + per_axis(site, 2);
-  site.out(as_integer(clamp(steps, range->first, range->second)));
+  site.out(clamp(steps, range->first, range->second));
 }
 
 void lower_dequantize(const Site& site) {
-  Value steps = as_float(site.in(0));
+  Value steps = site.in(0);
   if (site.has(2)) steps = steps - per_axis(site, 2);
-  site.out(steps * per_axis(site, 1));
+  site.out(as_float(steps) * per_axis(site, 1));
 }
 
 }  // namespace snugfit::mnn

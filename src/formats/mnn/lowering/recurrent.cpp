@@ -84,6 +84,8 @@ class Direction {
     return slice(all, axis, index * width_, (index + 1) * width_);
   }
 
+  Value first_gates(Value all, int64_t count) const { return slice(all, 1, 0, count * width_); }
+
   /// A matrix times the weights of `count` gates, plus their bias.
   Value project(Value x, Input weights, int64_t first_gate, int64_t count) const {
     const int64_t first = first_gate * width_;
@@ -124,7 +126,8 @@ class Direction {
       x = clamp(x, -*limit, *limit);
     if (name == "Relu") return relu(x);
     if (name != "Sigmoid" && name != "Tanh") fail("activation {} is not supported", name);
-    return unary(name == "Tanh" ? Unary::Tanh : Unary::Sigmoid, x);
+    // In fp16, MNN's own sigmoid is an estimate that stops at 0.998, so a state would leak away.
+    return name == "Tanh" ? unary(Unary::Tanh, x) : unary(Unary::Tanh, x * 0.5) * 0.5 + 0.5;
   }
 
   Values step(Value given, const Values& old) const {
@@ -132,9 +135,8 @@ class Direction {
     const Value sums = given + project(old[0], kStateWeights, 0, gates_);
     if (site_.node.is("RNN")) return {activate(0, sums)};
     const auto opened = [&](int64_t index, Value cell) {
-      const Value sum = gate(sums, index);
-      return activate(
-          0, site_.has(kPeepholes) ? sum + cell * gate(own_part(kPeepholes), index, 0) : sum);
+      if (!site_.has(kPeepholes)) return gate(activate(0, first_gates(sums, 3)), index);
+      return activate(0, gate(sums, index) + cell * gate(own_part(kPeepholes), index, 0));
     };
     const Value kept = opened(2, old[1]) * old[1];
     const Value proposed = activate(1, gate(sums, 3));
@@ -146,15 +148,13 @@ class Direction {
   Value gru_step(Value given, Value old) const {
     const bool resets_last = site_.flag("linear_before_reset");
     const Value recalled = project(old, kStateWeights, 0, resets_last ? 3 : 2);
-    const auto opened = [&](int64_t index) {
-      const Value own = gate(given, index);
-      return activate(0, own + gate(recalled, index));
-    };
-    const Value reset = opened(1);
+    const Value own = first_gates(given, 2);
+    const Value opened = activate(0, own + (resets_last ? first_gates(recalled, 2) : recalled));
+    const Value reset = gate(opened, 1);
     const Value past =
         resets_last ? reset * gate(recalled, 2) : project(reset * old, kStateWeights, 2, 1);
     const Value proposed = activate(1, gate(given, 2) + past);
-    const Value update = opened(0);
+    const Value update = gate(opened, 0);
     return proposed + update * (old - proposed);
   }
 
