@@ -5,7 +5,6 @@ One of them holds a digest of the bytes that x86-64 gives for every scheme.
 
 import asyncio
 import os
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -15,6 +14,7 @@ import rattler
 
 from support.cache import cached
 from support.cli import ROOT
+from support.mnn_arm import call, unpack_arm64_packages
 
 pytestmark = pytest.mark.full
 
@@ -28,14 +28,6 @@ LEFT_OUT = {
     "input_moments",
 }
 TESTS = ["base", "codec", "kmeans", "packing"]
-
-
-def call(*command, **options):
-    done = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=False, **options
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def environment(file):
@@ -59,13 +51,7 @@ def highway(path):
 @cached("aarch64-test-libraries")
 def libraries(path):
     """Debian's, unpacked and not installed."""
-    (path.parent / "lists/partial").mkdir(parents=True)
-    apt = ["apt-get", "-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", "-oDir::Cache=."]
-    apt += [f"-oDir::State::Lists={path.parent}/lists"]
-    call(*apt, "update", cwd=path.parent)
-    call(*apt, "download", "libgtest-dev", "librapidcheck-dev", cwd=path.parent)
-    for package in path.parent.glob("*.deb"):
-        call("dpkg", "--extract", package, path)
+    unpack_arm64_packages(path, "download", "libgtest-dev", "librapidcheck-dev")
 
 
 def test_the_codecs_give_the_same_bytes_on_aarch64():
