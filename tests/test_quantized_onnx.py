@@ -371,7 +371,7 @@ def test_a_folded_batch_norm_changes_only_the_scales(op, target):
         c = {op}<strides = [2]>(x, w)  y = BatchNormalization(c, gain, shift, mean, variance)
     }}"""
     vectors = {"gain": weight(32) * 30, "shift": weight(32), "mean": weight(32, seed=1)}
-    source = save(text, w=weight(32, 32, 4), variance=scales(32) * 100, **vectors)
+    source = save(text, w=weight(32, 32, 6), variance=scales(32) * 100, **vectors)
     snugfit.compress(source, "small.onnx")
     result = convert("small.onnx", target)
     assert result.warnings == []
