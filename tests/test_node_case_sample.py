@@ -32,7 +32,7 @@ def in_core_ml(case):
     return Outcome(RIGHT) if matches(case, outputs) else Outcome(WRONG, str(outputs))
 
 
-@pytest.mark.parametrize(("outcome", "most_refused"), [(in_mnn, 45), (in_core_ml, 67)])
+@pytest.mark.parametrize(("outcome", "most_refused"), [(in_mnn, 44), (in_core_ml, 63)])
 def test_a_sample_of_node_cases_is_right_or_refused(outcome, most_refused):
     # The expected outputs of Bernoulli are one random draw.
     cases = [case for case in node_cases() if "bernoulli" not in case.name][::STRIDE]

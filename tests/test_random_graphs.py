@@ -9,7 +9,7 @@ from support import random_graphs
 from support.conversions import FORMATS, assert_right_or_refused, outcome
 
 #: The share of the graphs that each format may refuse.
-MOST_REFUSED = {"onnx": 0, "mnn": 0.05, "mlpackage": 0.15}
+MOST_REFUSED = {"onnx": 0, "mnn": 0.005, "mlpackage": 0.005}
 
 
 @pytest.mark.parametrize(

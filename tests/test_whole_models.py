@@ -29,7 +29,7 @@ QUICK_SAMPLE = [
 ]
 
 #: How many of the usable exports each format may refuse: as they are, and with --shape.
-MOST_REFUSED = {"onnx": 0, "mnn": 2, "mlpackage": 14}
+MOST_REFUSED = {"onnx": 0, "mnn": 2, "mlpackage": 4}
 MOST_REFUSED_AT_ONE_SHAPE = {"onnx": 0, "mnn": 1, "mlpackage": 1}
 
 

@@ -28,6 +28,7 @@ LAYOUTS = [
 #: The relative noise that stands for rounding, and how far it may move a later value.
 NOISE, MOST_DRIFT = 2e-6, 5e-5
 MOST_ELEMENTS = 20_000
+LEAST_DIVISOR = 1e-2
 
 
 @dataclass(eq=False)
@@ -107,6 +108,9 @@ class RandomGraph:
         operands = [x if x is None or isinstance(x, Value) else self._constant(x) for x in operands]
         names = [f"{op.lower()}_{len(self.nodes)}_{i}" for i in range(output_count)]
         node = helper.make_node(op, [x.name if x else "" for x in operands], names, **attributes)
+        if op == "Div":
+            # A result near zero has lost digits inside its op, which the relative noise misses.
+            require(all(np.abs(array).min() > LEAST_DIVISOR for array in operands[1].arrays))
         given = {x.name: x for x in operands if x}
         ports = [x.port(None) for x in given.values()]
         model = self._model([node], ports, [helper.make_empty_tensor_value_info(n) for n in names])

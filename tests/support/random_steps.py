@@ -450,6 +450,9 @@ def pool(graph, x):
     # Before opset 19, ONNX Runtime also counts what ceil_mode adds, against the standard.
     if graph.opset >= 19 or not attributes.get("ceil_mode"):
         attributes["count_include_pad"] = graph.integer(0, 1)
+    # From opset 19, it miscounts the padding of an image unless all sides have the same.
+    if graph.opset >= 19 and x.rank == 4 and len(set(attributes.get("pads", ()))) != 1:
+        attributes["count_include_pad"] = 0
     return graph.add("AveragePool", x, **attributes)
 
 
