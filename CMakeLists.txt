@@ -67,7 +67,7 @@ add_library(snugfit SHARED ${library_sources})
 add_library(snugfit::snugfit ALIAS snugfit)
 target_compile_features(snugfit PUBLIC cxx_std_20)
 target_include_directories(snugfit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-set_source_files_properties(src/api/inspect.cpp PROPERTIES COMPILE_DEFINITIONS SNUGFIT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/api/snugfit.cpp PROPERTIES COMPILE_DEFINITIONS SNUGFIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(snugfit PRIVATE
   $<BUILD_INTERFACE:snugfit_internal> hwy::hwy libdeflate::libdeflate_shared miniz::miniz
   ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS}

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+import runpy
 import signal
 import threading
 import typing
@@ -13,9 +14,9 @@ import pytest
 import torch
 
 import snugfit
-from snugfit import _options
+from snugfit import _option_types
 from support import boopit_reference as reference
-from support.cli import DIGITS, contents, report, run
+from support.cli import DIGITS, ROOT, contents, report, run
 from support.coreml_weights import relative_error
 from support.hard_values import weight
 
@@ -27,10 +28,18 @@ def test_every_option_of_the_command_line_is_a_keyword(command):
     help_text = run(command, "--help").stdout.partition("Examples:")[0]
     flags = set(re.findall(r"^ +(?:-\w, +)?--([a-z-]+)", help_text, re.MULTILINE))
     function = getattr(snugfit, command)
-    options = getattr(_options, re.search(r"\[(\w+)\]", function.__annotations__["options"])[1])
+    options = getattr(
+        _option_types, re.search(r"\[(\w+)\]", function.__annotations__["options"])[1]
+    )
     keywords = {*function.__annotations__, *typing.get_type_hints(options)}
     assert len(flags) > 3
     assert {flag.replace("-", "_") for flag in flags} - keywords == {"help", "json", "quiet"}
+
+
+def test_the_generated_files_are_up_to_date():
+    generator = runpy.run_path(ROOT / "tools/generate.py")
+    for path, content in (generator["result_files"]() | generator["option_files"]()).items():
+        assert path.read_text() == content, "run ./dev generate"
 
 
 def test_results_are_what_the_command_line_gives():

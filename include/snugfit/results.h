@@ -9,6 +9,10 @@
 
 namespace snugfit {
 
+/// A figure that is NaN where it could not be measured. JSON then has null, and Python None.
+using Figure = double;
+
+/// A tensor as it is stored.
 struct TensorInfo {
   std::string name;
   std::vector<int64_t> shape;
@@ -19,6 +23,7 @@ struct TensorInfo {
   std::vector<std::string> aliases;  ///< other names of the same stored values
 };
 
+/// What `inspect` found.
 struct ModelInfo {
   std::string path;
   std::string format;
@@ -52,20 +57,19 @@ struct Measure {
   bool within_limit = true;
 };
 
-/// How one output, or one tensor of a checkpoint, differs from the reference's. If the shapes
-/// differ, or there are no finite values, `error`, `max_difference`, `cosine` and `worst_error`
-/// cannot be measured. They are then NaN, which is null in JSON.
+/// How one output, or one tensor of a checkpoint, differs from the reference's. Nothing can be
+/// measured if the shapes differ, or if there are no finite values.
 struct Comparison {
   std::string name;
   std::string runtime;  ///< if the candidate ran in several modes
-  std::string kind;     ///< "floats", "integers", "scores", "probabilities" or "audio"
+  std::string kind;     ///< floats, integers, scores, probabilities or audio
   /// None if the output is judged by what follows from it: words, or the next model's outputs.
   std::optional<Verdict> verdict;
   std::vector<Measure> measures;
-  double error = 0;  ///< relative L2 over all samples
-  double max_difference = 0;
+  Figure error = 0;  ///< relative L2 over all samples
+  Figure max_difference = 0;
   std::optional<double> snr_db;  ///< none if they are equal
-  double cosine = 1;
+  Figure cosine = 1;
   /// A decision is an integer, the largest entry along the last axis, or a lone number's sign.
   int64_t decisions = 0;
   int64_t changed_decisions = 0;
@@ -75,7 +79,7 @@ struct Comparison {
   std::string shape_mismatch;
   std::string first_broken_sample;  ///< with any of those three
   std::string worst_sample;
-  double worst_error = 0;
+  Figure worst_error = 0;
   std::vector<SampleError> worst_samples;  ///< the worst few
 };
 
@@ -110,10 +114,11 @@ struct Transcripts {
   std::vector<Measure> measures;
 };
 
+/// In Python, it is true if it passed.
 struct VerifyResult {
   std::string reference;
   std::string candidate;
-  std::string kind;  ///< "outputs", "weights", "exhaustive", "truth" or "folder"
+  std::string kind;  ///< outputs, weights, exhaustive, truth or folder
   Verdict verdict = Verdict::Failed;
   bool passed = false;
   std::vector<std::string> failures;
@@ -125,7 +130,7 @@ struct VerifyResult {
   int64_t cases = 0;  ///< samples, tensors or rows
 
   std::optional<double> max_error;  ///< the limit on relative L2, where that is the measure
-  double error = 0;                 ///< the largest of `outputs`; NaN if one could not be measured
+  Figure error = 0;                 ///< the largest of `outputs`
   std::vector<Comparison> outputs;
   std::string first_layer;  ///< where the two part, on failure
 
@@ -148,7 +153,7 @@ struct RunResult {
   std::string runtime;
   std::string inputs;
   int64_t samples = 0;
-  std::vector<Port> arrays;
+  std::vector<Port> arrays;  ///< what was written to `output`
   std::vector<std::string> warnings;
 };
 
@@ -184,7 +189,7 @@ struct WriteResult {
   std::string minimum_os;
   std::string minimum_runtime;         ///< the oldest ONNX Runtime or MNN that runs it
   std::optional<double> weight_error;  ///< relative L2 over all changed tensors
-  double squared_signal = 0;           ///< of those tensors, to combine errors by
+  double squared_signal = 0;           ///< internal: combines the errors of models
   std::string worst_tensor;
   std::optional<double> worst_error;
   std::optional<CalibrationResult> calibration;
@@ -196,6 +201,7 @@ struct WriteResult {
   std::vector<std::string> warnings;
 };
 
+/// One folder of a sweep.
 struct Variant : WriteResult {
   std::string name;
   std::string scheme;

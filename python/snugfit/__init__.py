@@ -9,7 +9,7 @@ from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
 from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
-from ._results import (
+from ._result_types import (
     CalibrationResult,
     Comparison,
     Counterexample,

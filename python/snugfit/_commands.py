@@ -8,18 +8,18 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from . import _core
-from ._options import (
+from ._option_types import (
     CompressOptions,
+    ConvertOptions,
+    InspectOptions,
     Path,
-    Progress,
-    ReadOptions,
-    RuleOptions,
     RunOptions,
+    SweepOptions,
     VerifyOptions,
-    WriteOptions,
-    encode,
 )
-from ._results import ModelInfo, RunResult, SweepResult, VerifyResult, WriteResult, from_reply
+from ._options import Progress, encode
+from ._result_types import ModelInfo, RunResult, SweepResult, VerifyResult, WriteResult
+from ._results import from_reply
 from ._torch_export import ExampleInputs, Module, exported, is_module, needs_graph
 from ._views import Array, Views, to_numpy, to_torch
 
@@ -55,9 +55,9 @@ def _write(
     return _core.write_arrays(arrays, output, compressing, options, progress)
 
 
-def inspect(model: Path, **options: Unpack[ReadOptions]) -> ModelInfo:
+def inspect(model: Path, **options: Unpack[InspectOptions]) -> ModelInfo:
     """A model's tensors as they are stored, its inputs and outputs, and its minimum OS."""
-    return from_reply(ModelInfo, _core.inspect(model, encode(ReadOptions, options)))
+    return from_reply(ModelInfo, _core.inspect(model, encode(InspectOptions, options)))
 
 
 def compress(
@@ -88,10 +88,10 @@ def convert(
     *,
     example_inputs: ExampleInputs | None = None,
     progress: Progress | None = None,
-    **options: Unpack[WriteOptions],
+    **options: Unpack[ConvertOptions],
 ) -> WriteResult:
     """`compress` with no scheme. Into a checkpoint format, it decodes compressed weights."""
-    encoded = encode(WriteOptions, options)
+    encoded = encode(ConvertOptions, options)
     return from_reply(WriteResult, _write(model, output, False, encoded, progress, example_inputs))
 
 
@@ -101,14 +101,18 @@ def sweep(
     scheme: str | Sequence[str] | None = None,
     *,
     progress: Progress | None = None,
-    **options: Unpack[RuleOptions],
+    **options: Unpack[SweepOptions],
 ) -> SweepResult:
     """Writes one variant of the models for each scheme, each in a folder within `output`.
 
     By default they are int8_linear, int4_linear, 6bit_palettize and 4bit_palettize.
     """
     paths = [models] if isinstance(models, str | os.PathLike) else models
-    encoded = encode(RuleOptions, options, schemes=scheme)
+    encoded = encode(
+        SweepOptions,
+        options,
+        scheme=[scheme] if isinstance(scheme, str) else scheme and list(scheme),
+    )
     return from_reply(SweepResult, _core.sweep(paths, output, encoded, progress))
 
 
@@ -122,7 +126,6 @@ def run(
     inputs: Path | None = None,
     output: Path = "",
     *,
-    in_place: bool = False,
     progress: Progress | None = None,
     **options: Unpack[RunOptions],
 ) -> RunResult: ...
@@ -131,13 +134,12 @@ def run(
     inputs: Mapping[str, Array] | Path | None = None,
     output: Path = "",
     *,
-    in_place: bool = False,
     progress: Progress | None = None,
     **options: Unpack[RunOptions],
 ) -> dict[str, Array] | RunResult:
     """Runs a model. Given a dict of arrays, it returns one; given files, it writes an .npz."""
     if not isinstance(inputs, Mapping):
-        encoded = encode(RunOptions, options, inputs=inputs, in_place=in_place)
+        encoded = encode(RunOptions, options, inputs=inputs)
         return from_reply(RunResult, _core.run(model, output, encoded, progress))
     views = Views()
     arrays = [(name, views(value)) for name, value in inputs.items()]
@@ -165,7 +167,7 @@ def verify(
 
 
 def load(
-    model: Path, framework: Literal["numpy", "torch"] = "numpy", **options: Unpack[ReadOptions]
+    model: Path, framework: Literal["numpy", "torch"] = "numpy", **options: Unpack[InspectOptions]
 ) -> dict[str, Array]:
     """A model's tensors by name, with compressed ones decoded and tied ones shared.
 
@@ -174,7 +176,7 @@ def load(
     """
     if framework not in ("numpy", "torch"):
         raise ValueError(f'framework is {framework!r}; use "numpy" or "torch"')
-    arrays, messages = _core.load(model, encode(ReadOptions, options))
+    arrays, messages = _core.load(model, encode(InspectOptions, options))
     for message in messages:
         warnings.warn(message, stacklevel=2)
     loaded: dict[str, Array] = {}
@@ -188,9 +190,9 @@ def save(
     tensors: Mapping[str, Array],
     output: Path,
     scheme: str | None = None,
-    **options: Unpack[RuleOptions],
+    **options: Unpack[SweepOptions],
 ) -> WriteResult:
     """Writes NumPy arrays or torch tensors as a checkpoint: as they are, or with a scheme."""
     compressing = bool(scheme or options.get("set") or options.get("recipe"))
-    encoded = encode(RuleOptions, options, scheme=scheme)
+    encoded = encode(SweepOptions if compressing else ConvertOptions, options, scheme=scheme)
     return from_reply(WriteResult, _write(tensors, output, compressing, encoded, None))

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from ._options import Path
+from ._option_types import Path
 from ._torch_state import refuse_lost_state, watching_assignments
 from ._views import Array
 

@@ -10,7 +10,7 @@
 namespace snugfit {
 
 std::optional<BuiltModel> build_architecture(const Model& checkpoint,
-                                             const std::vector<std::string>& shapes) {
+                                             const std::vector<ShapeOption>& shapes) {
   return fastconformer::build(checkpoint, shapes);
 }
 

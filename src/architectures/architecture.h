@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/shape_options.h"
 #include "model/model.h"
 
 /// Models that are built as graphs straight from a checkpoint and its config.
@@ -15,7 +16,7 @@ struct ModelPart {
   std::string stem;
   Graph graph;
   /// Set for a part that reads another's output: what stands in for --shape.
-  std::optional<std::vector<std::string>> own_shapes;
+  std::optional<std::vector<ShapeOption>> own_shapes;
   std::function<std::string()> vocabulary;  ///< gives the text of a recognizer's vocab.json
 };
 
@@ -35,7 +36,7 @@ struct BuiltModel {
 /// Nothing unless the config in or beside the checkpoint names an architecture that we know.
 /// Throws on any setting or tensor of that architecture that we do not know.
 std::optional<BuiltModel> build_architecture(const Model& checkpoint,
-                                             const std::vector<std::string>& shapes);
+                                             const std::vector<ShapeOption>& shapes);
 
 /// Throws, saying how this checkpoint could be given a graph.
 [[noreturn]] void refuse_without_graph(const Model& checkpoint);

@@ -1,6 +1,7 @@
 #include "architectures/mlp.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/cast.h"
 #include "base/error.h"
@@ -12,17 +13,24 @@
 namespace snugfit {
 namespace {
 
-std::string activate(const std::string& x, const std::string& activation, GraphBuilder& builder) {
-  if (activation == "silu") return builder.add("Mul", {x, builder.add("Sigmoid", {x})});
-  return builder.add(activation == "relu" ? "Relu" : activation == "gelu" ? "Gelu" : "Tanh", {x});
+std::string activate(const std::string& x, Activation activation, GraphBuilder& builder) {
+  if (activation == Activation::Silu) return builder.add("Mul", {x, builder.add("Sigmoid", {x})});
+  return builder.add(activation == Activation::Relu   ? "Relu"
+                     : activation == Activation::Gelu ? "Gelu"
+                                                      : "Tanh",
+                     {x});
 }
 
 }  // namespace
 
-Graph build_mlp(const Model& checkpoint, std::string_view activation_name) {
-  const std::string activation = lowercase(activation_name);
-  if (activation != "relu" && activation != "gelu" && activation != "silu" && activation != "tanh")
-    fail("--mlp {}: use relu, gelu, silu or tanh", activation_name);
+Activation activation_named(std::string_view name) {
+  constexpr auto kNames = std::to_array<std::string_view>({"relu", "gelu", "silu", "tanh"});
+  const auto* found = std::ranges::find(kNames, lowercase(name));
+  if (found == kNames.end()) fail("--mlp {}: use relu, gelu, silu or tanh", name);
+  return static_cast<Activation>(found - kNames.begin());
+}
+
+Graph build_mlp(const Model& checkpoint, Activation activation) {
   Graph graph{.metadata = portable_metadata(checkpoint)};
   std::vector<std::string> weights;
   for (const Constant& constant : constants_with_foreign_decoded(checkpoint)) {

@@ -7,8 +7,13 @@
 
 namespace snugfit {
 
-/// The checkpoint's linear layers in the order of their names, with `activation` between them:
-/// relu, gelu, silu or tanh. It maps "input" [batch, n] to "logits", in fp32.
-Graph build_mlp(const Model& checkpoint, std::string_view activation);
+enum class Activation : uint8_t { Relu, Gelu, Silu, Tanh };
+
+/// Throws, naming the activations, if there is none of this name.
+Activation activation_named(std::string_view name);
+
+/// The checkpoint's linear layers in the order of their names, with `activation` between them.
+/// It maps "input" [batch, n] to "logits", in fp32.
+Graph build_mlp(const Model& checkpoint, Activation activation);
 
 }  // namespace snugfit

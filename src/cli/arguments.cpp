@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "api/option_table.h"
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
@@ -130,20 +131,13 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
         asks_for_width && has_schemes ? suggesting("--scheme") : did_you_mean(name, known));
   }
 
-  CLI::App& command(const std::string& name, const std::string& summary,
-                    const std::string& footer) {
-    CLI::App& command = *app_.add_subcommand(name, summary)->footer(footer);
+  CLI::App& command(Command which, const std::string& summary, const std::string& footer) {
+    CLI::App& command =
+        *app_.add_subcommand(std::string(kCommandNames.at(static_cast<size_t>(which))), summary)
+             ->footer(footer);
     const char* group = "General";
-    command.add_option("--key", options_.key, "Which dictionary of a .pt holds the weights")
-        ->group(group);
-    command
-        .add_option("--mlp", options_.mlp,
-                    "Take a checkpoint of linear layers as a model: relu, gelu, silu or tanh")
-        ->type_name("ACTIVATION")
-        ->group(group);
-    command.add_option("--threads", options_.threads, "Default: every core")
-        ->type_name("N")
-        ->group(group);
+    for (const OptionRow& row : option_table())
+      if (row.commands.contains(which)) add_option(command, row);
     command.add_flag("--json", arguments_.json, "Print one JSON object")->group(group);
     command.add_flag("-q,--quiet", arguments_.quiet, "Print only errors and warnings")
         ->group(group);
@@ -160,117 +154,48 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
 
   void add_output(CLI::App& command, const std::string& description) {
     command.add_option("-o,--output", arguments_.output, description)->required()->type_name("OUT");
-    command.add_option("--format", options_.format,
-                       "mlpackage, onnx, mnn, safetensors, pt, npz or boopit");
-    command.add_option("--precision", options_.precision,
-                       "float16 or float32, for floats that are not compressed");
-    command.add_option("--target", options_.target, "Pin the minimum OS: ios16, ios17, ios18");
-    command
-        .add_option("--max-size", options_.max_size,
-                    "Fail, before writing, above this size: 60MB, 7MiB")
-        ->type_name("SIZE");
-    command.add_option("--name", options_.name,
-                       "Names in an output folder, from {stem} and {bits}");
-    command.add_option("--drop", options_.drop, "Leave these tensors out of a checkpoint")
-        ->type_name("GLOB")
-        ->allow_extra_args(false);
-    command.add_option("--config", options_.config, "A .boopit's config: a JSON object or file")
-        ->type_name("JSON");
-    command.add_option("--extra", options_.extra, "A .boopit's extra: a JSON object or file")
-        ->type_name("JSON");
-    command.add_option("--biz-code", options_.biz_code, "An .mnn's bizCode");
-    command.add_flag("--standard-ops", options_.standard_ops,
-                     "Keep an .onnx to the standard domain");
-    command.add_flag("--no-simplify", options_.no_simplify,
-                     "Convert the graph without folding or fusing");
-    add_inputs(command, "Compare the outputs with the source's on these inputs");
-    add_max_error(command,
-                  "Fail above this relative L2 error of the outputs. Given no scheme, compress "
-                  "finds the smallest model within it");
-    command.add_flag("--dry-run", options_.dry_run, "Give exact sizes and write nothing");
-    command.add_flag("--in-place", options_.in_place,
-                     "Allow the output to replace an input, or models in the output folder");
   }
 
-  void add_inputs(CLI::App& command, const std::string& description) {
-    command
-        .add_option("--inputs", options_.inputs,
-                    description + ": an .npz or audio file, or a folder of them")
-        ->type_name("DATA");
-    command
-        .add_option("--carry", options_.carry, "Feed outputs to the next sample: out_state_=state_")
-        ->type_name("OUT=IN")
-        ->allow_extra_args(false);
-    command.add_option("--shape", options_.shape, "Fix an input's size: features=1x128x3001")
-        ->type_name("NAME=SHAPE")
-        ->allow_extra_args(false);
-  }
-
-  void add_exactness(CLI::App& command, const std::string& lead) {
-    command.add_flag("--exhaustive", options_.exhaustive, lead + "all 2^n inputs of n bits");
-    command
-        .add_option("--truth", options_.truth,
-                    lead + "an .npz of inputs and outputs, or a folder of them")
-        ->type_name("TABLE");
-  }
-
-  void add_max_error(CLI::App& command, const std::string& description) {
-    command.add_option("--max-error", options_.max_error, description)->type_name("E");
-    command
-        .add_option("--judge", options_.judge,
-                    "What outputs hold, if not what snugfit takes them for: floats, integers, "
-                    "scores, probabilities or audio")
-        ->type_name("[GLOB=]KIND")
-        ->allow_extra_args(false);
-    command.add_option("--report", options_.report, "Write a self-contained page")
-        ->type_name("FILE.html");
-  }
-
-  void add_rules(CLI::App& command) {
-    command.add_option("--set", options_.set, "A scheme for some tensors; the last match wins")
-        ->type_name("GLOB=SCHEME")
-        ->allow_extra_args(false);
-    command.add_option("--recipe", options_.recipe, "A TOML file of such rules")->type_name("FILE");
-    command
-        .add_option("--calibrate", options_.calibrate,
-                    "Fit the weights to these inputs: .npz or audio files")
-        ->type_name("DATA");
-    command.add_option("--profile", options_.profile,
-                       "neural-engine: only palettes, and scales per channel");
+  void add_option(CLI::App& command, const OptionRow& row) {
+    std::string flag = fmt::format("--{}", row.name);
+    std::ranges::replace(flag, '_', '-');
+    const std::string help(row.help);
+    std::visit(
+        [&]<typename Value>(Value Options::* member) {
+          if constexpr (std::is_same_v<Value, bool>)
+            command.add_flag(flag, options_.*member, help);
+          else
+            command.add_option(flag, options_.*member, help)
+                ->type_name(std::string(row.value_name))
+                ->allow_extra_args(false);
+        },
+        row.member);
   }
 
   void add_inspect() {
-    add_models(
-        command("inspect", "Show a model's tensors, encodings, inputs and outputs", R"(Examples:
+    add_models(command(Command::Inspect, "Show a model's tensors, encodings, inputs and outputs",
+                       R"(Examples:
   snugfit inspect encoder.mlpackage
   snugfit inspect gpt2/ --json)"),
-        "A model, or a folder of shards", 1, 1);
+               "A model, or a folder of shards", 1, 1);
   }
 
   void add_compress() {
-    CLI::App& compress =
-        command("compress", "Write a model with compressed weights", std::string(kSchemes) + R"(
+    CLI::App& compress = command(Command::Compress, "Write a model with compressed weights",
+                                 std::string(kSchemes) + R"(
 Examples:
   snugfit compress encoder.mlpackage -o small.mlpackage --scheme lut6
   snugfit compress gpt2/ -o gpt2.safetensors --scheme int4 --set 'wte.*=int8'
   snugfit compress model.onnx -o small.onnx --budget 60MB --calibrate speech/ --report small.html
   snugfit compress model.pt -o model.boopit --scheme ternary)");
     add_models(compress, "A model, or a folder of them", 1, 1);
-    compress.add_option("--scheme", options_.scheme, "See below; default: int8")
-        ->type_name("SCHEME");
-    compress
-        .add_option("--budget", options_.budget,
-                    "Choose the schemes of least error within this size")
-        ->type_name("SIZE");
-    add_exactness(compress, "Given no scheme, find the smallest model that stays exact on ");
-    add_rules(compress);
     add_output(compress, "A file, whose extension gives the format, or a folder");
   }
 
   void add_convert() {
-    CLI::App& convert =
-        command("convert", "Write a model in another format, or decode a compressed checkpoint",
-                R"(Examples:
+    CLI::App& convert = command(
+        Command::Convert, "Write a model in another format, or decode a compressed checkpoint",
+        R"(Examples:
   snugfit convert small.safetensors -o decoded.safetensors
   snugfit convert checkpoint.pt -o weights.npz --precision float32)");
     add_models(convert, "A model, or a folder of them", 1, 1);
@@ -278,7 +203,7 @@ Examples:
   }
 
   void add_sweep() {
-    CLI::App& sweep = command("sweep", "Write several compressed variants, and compare them",
+    CLI::App& sweep = command(Command::Sweep, "Write several compressed variants, and compare them",
                               std::string(kSchemes) + R"(
 Without --scheme, the variants are int8_linear (int8-asym), int4_linear (int4-b32),
 6bit_palettize (lut6) and 4bit_palettize (lut4).
@@ -287,29 +212,23 @@ Examples:
   snugfit sweep parakeet/ -o variants/
   snugfit sweep a.mlpackage b.mlpackage -o variants/ --scheme int8 --scheme lut4-g16)");
     add_models(sweep, "Models, or a folder of them", 1, -1);
-    sweep.add_option("--scheme", options_.schemes, "One for each variant")
-        ->type_name("SCHEME")
-        ->allow_extra_args(false);
-    add_rules(sweep);
     add_output(sweep, "A folder, which gets one folder for each variant");
   }
 
   void add_run() {
-    CLI::App& run = command("run", "Run a model, and save its outputs",
+    CLI::App& run = command(Command::Run, "Run a model, and save its outputs",
                             R"(With several samples, an array is named SAMPLE/OUTPUT.
 
 Examples:
   snugfit run model.onnx --inputs sample.npz -o outputs.npz
   snugfit run decoder.onnx --inputs steps/ --carry out_state_=state_ -o outputs.npz)");
     add_models(run, "A model", 1, 1);
-    add_inputs(run, "Default: seeded synthetic inputs. Else");
     run.add_option("-o,--output", arguments_.output, "An .npz")->type_name("OUT");
-    run.add_flag("--in-place", options_.in_place, "Allow the output to replace an input");
   }
 
   void add_verify() {
     CLI::App& verify = command(
-        "verify", "Compare a model with a reference, or with a truth table",
+        Command::Verify, "Compare a model with a reference, or with a truth table",
         R"(Two checkpoints are compared weight by weight. Folders are paired by their files' stems.
 The verdict is passed (exit 0), failed (1), or nothing shown (2) if the inputs leave nothing to
 compare. Each output is judged as its app would read it: by words, by the share of equal integers,
@@ -321,9 +240,6 @@ Examples:
   snugfit verify unit.pt unit_int8.pt --mlp relu --exhaustive
   snugfit verify units/ --truth tables/ --mlp relu)");
     add_models(verify, "The reference and the candidate; or, with --truth, the candidate", 1, 2);
-    add_inputs(verify, "Default: seeded synthetic inputs. Else");
-    add_max_error(verify, "Fail above this relative L2 error");
-    add_exactness(verify, "Check ");
   }
 
   CLI::App app_{"Makes a trained model small enough for a device, in the device's format.",

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "snugfit/options.h"
+#include "snugfit/monitor.h"
 
 namespace indicators {
 class ProgressBar;

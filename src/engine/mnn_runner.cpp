@@ -10,7 +10,6 @@
 #include "base/noise.h"
 #include "base/parallel.h"
 #include "engine/mnn_process.h"
-#include "formats/mnn/read.h"
 
 namespace snugfit {
 namespace {
@@ -97,8 +96,8 @@ class MnnRunner final : public Runner {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Runner>> mnn_runners(const Model& model, const RunnerRequest& request) {
-  const auto& file = dynamic_cast<const mnn::File&>(model);
+std::vector<std::unique_ptr<Runner>> mnn_runners(const mnn::File& file,
+                                                 const RunnerRequest& request) {
   auto usual = std::make_unique<MnnRunner>(file, kNormalMemory, request);
   auto frugal = std::make_unique<MnnRunner>(file, kLowMemory, request);
   usual->runtime = "MNN " + usual->start();

@@ -3,6 +3,7 @@
 #include "engine/graph_runner.h"
 #include "engine/mnn_runner.h"
 #include "engine/sample_failure.h"
+#include "formats/formats.h"
 #include "formats/onnx/libonnx.h"
 
 namespace snugfit {
@@ -16,11 +17,13 @@ void Runner::run_all(size_t count, const std::function<Sample(size_t)>& inputs,
 }
 
 std::vector<std::unique_ptr<Runner>> runners_for(const Model& model, const RunnerRequest& request) {
-  if (model.format == "mnn") return mnn_runners(model, request);
+  if (const auto* file = dynamic_cast<const mnn::File*>(&model)) return mnn_runners(*file, request);
   std::vector<std::unique_ptr<Runner>> runners;
   runners.push_back(std::make_unique<GraphRunner>(model.runnable(), request));
-  if (model.format == "mlpackage")
-    runners.back()->runtime = "an emulation of Core ML on " + runners.back()->runtime;
+  if (const Format* format = format_of(model);
+      format != nullptr && !format->emulated_runtime.empty())
+    runners.back()->runtime =
+        fmt::format("an emulation of {} on {}", format->emulated_runtime, runners.back()->runtime);
   return runners;
 }
 

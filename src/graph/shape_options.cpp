@@ -35,6 +35,12 @@ std::string SizeChoice::text() const {
   return sizes.empty() ? "?" : fmt::to_string(fmt::join(sizes, is_range ? ".." : "|"));
 }
 
+std::string ShapeOption::text() const {
+  std::vector<std::string> sizes;
+  for (const SizeChoice& axis : axes) sizes.push_back(axis.text());
+  return fmt::format("{}={}", name, fmt::join(sizes, "x"));
+}
+
 std::vector<ShapeOption> parse_shape_options(const std::vector<std::string>& texts) {
   std::vector<ShapeOption> options;
   for (const std::string& text : texts) {

@@ -21,6 +21,8 @@ struct SizeChoice {
 struct ShapeOption {
   std::string name;
   std::vector<SizeChoice> axes;
+
+  std::string text() const;
 };
 
 std::vector<ShapeOption> parse_shape_options(const std::vector<std::string>& texts);

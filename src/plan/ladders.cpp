@@ -61,7 +61,7 @@ void keep_useful_rungs(const Tensor& values, std::vector<Rung>& rungs) {
 }  // namespace
 
 Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
-                 Surveys& surveys, bool has_target, Widths widths, size_t model_index,
+                 Surveys& surveys, bool keeps_minimum_os, Widths widths, size_t model_index,
                  std::vector<Ladder>& ladders) {
   std::vector<std::string_view> names(kSchemes.begin(), kSchemes.end());
   if (request.neural_engine || !can_store(writer, parse_scheme("int3")))
@@ -81,7 +81,7 @@ Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& re
       base = plan;
       minimum_os = draft.minimum_os;
     }
-    if (!has_target && minimum_os.starts_with("iOS") && draft.minimum_os > minimum_os) continue;
+    if (keeps_minimum_os && draft.minimum_os > minimum_os) continue;
     for (size_t i = 0; i < rungs.size(); ++i) {
       Decision& decision = plan.decisions[i];
       if (decision.action == Action::Encode)

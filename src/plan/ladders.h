@@ -27,10 +27,10 @@ using Levels = std::vector<size_t>;
 
 enum class Widths : uint8_t { All, FromEightBits };
 
-/// Appends a ladder for each weight that no rule fixes. Schemes that would raise the minimum OS
-/// above int8's are left out, unless `has_target`. Returns the plan for everything else.
+/// Appends a ladder for each weight that no rule fixes. With `keeps_minimum_os`, schemes that
+/// would raise it above int8's are left out. Returns the plan for everything else.
 Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& request,
-                 Surveys& surveys, bool has_target, Widths widths, size_t model_index,
+                 Surveys& surveys, bool keeps_minimum_os, Widths widths, size_t model_index,
                  std::vector<Ladder>& ladders);
 
 struct Widening {

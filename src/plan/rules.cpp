@@ -14,15 +14,6 @@ namespace {
 
 constexpr int64_t kRecipeVersion = 1;
 
-Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin,
-               const Options& options) {
-  return in_context(origin, [&] {
-    const Scheme parsed = scheme_for(scheme, options);
-    return Rule{std::string(pattern), parsed, names_group_size(scheme), lowercase(trimmed(scheme)),
-                origin};
-  });
-}
-
 void require_keys(const toml::table& table, const std::vector<std::string>& known) {
   for (const auto& [key, value] : table)
     if (std::ranges::count(known, key.str()) == 0)
@@ -48,7 +39,7 @@ void require_shallow(std::string_view text) {
   }
 }
 
-Rules parse_recipe(const fs::path& path, const Options& options) {
+Rules parse_recipe(const fs::path& path, bool for_neural_engine) {
   const MappedFile file(path);
   require_shallow(text_of(file.span()));
   toml::table recipe;
@@ -64,7 +55,8 @@ Rules parse_recipe(const fs::path& path, const Options& options) {
         kRecipeVersion);
   require_keys(recipe, {"version", "scheme", "rule"});
   Rules rules;
-  if (recipe.contains("scheme")) rules.scheme = scheme_for(text_field(recipe, "scheme"), options);
+  if (recipe.contains("scheme"))
+    rules.scheme = scheme_for(text_field(recipe, "scheme"), for_neural_engine);
   if (recipe.contains("rule")) {
     if (!recipe["rule"].is_array_of_tables())
       fail("write each rule as a [[rule]] table with match and scheme");
@@ -75,7 +67,7 @@ Rules parse_recipe(const fs::path& path, const Options& options) {
       rules.rules.push_back(make_rule(pattern, text_field(rule, "scheme"),
                                       fmt::format("the rule \"{}\" in line {} of {}", pattern,
                                                   rule.source().begin.line, path.string()),
-                                      options));
+                                      for_neural_engine));
     }
   }
   if (!rules.scheme && rules.rules.empty()) fail("has no scheme and no rule");
@@ -97,15 +89,9 @@ bool Rule::names(const std::string& tensor) const {
   return pattern == tensor || pattern.ends_with("/" + tensor);
 }
 
-bool is_for_neural_engine(const Options& options) {
-  if (!options.profile.empty() && lowercase(options.profile) != "neural-engine")
-    fail("--profile {}: the only profile is neural-engine", options.profile);
-  return !options.profile.empty();
-}
-
-Scheme scheme_for(std::string_view text, const Options& options) {
+Scheme scheme_for(std::string_view text, bool for_neural_engine) {
   Scheme scheme = parse_scheme(text);
-  if (!is_for_neural_engine(options) || scheme.grouping != Grouping::Block) return scheme;
+  if (!for_neural_engine || scheme.grouping != Grouping::Block) return scheme;
   scheme.grouping = Grouping::Channel;
   scheme.group_size = 0;
   if (names_group_size(text))
@@ -114,19 +100,17 @@ Scheme scheme_for(std::string_view text, const Options& options) {
   return scheme;
 }
 
-Rules rules_from(const Options& options) {
-  Rules rules;
-  if (!options.recipe.empty())
-    rules = in_context(options.recipe, [&] { return parse_recipe(options.recipe, options); });
-  if (!options.scheme.empty()) rules.scheme = scheme_for(options.scheme, options);
-  for (const std::string_view text : options.set) {
-    const size_t equals = text.rfind('=');
-    if (equals == std::string_view::npos)
-      fail("--set {}: write it as GLOB=SCHEME, such as 'decoder.*=int8'", text);
-    rules.rules.push_back(make_rule(trimmed(text.substr(0, equals)), text.substr(equals + 1),
-                                    fmt::format("--set {}", text), options));
-  }
-  return rules;
+Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin,
+               bool for_neural_engine) {
+  return in_context(origin, [&] {
+    const Scheme parsed = scheme_for(scheme, for_neural_engine);
+    return Rule{std::string(pattern), parsed, names_group_size(scheme), lowercase(trimmed(scheme)),
+                origin};
+  });
+}
+
+Rules read_recipe(const fs::path& path, bool for_neural_engine) {
+  return in_context(path.native(), [&] { return parse_recipe(path, for_neural_engine); });
 }
 
 }  // namespace snugfit

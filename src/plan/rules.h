@@ -6,7 +6,6 @@
 
 #include "base/paths.h"
 #include "codec/scheme.h"
-#include "snugfit/options.h"
 
 namespace snugfit {
 
@@ -33,11 +32,10 @@ struct Rules {
   std::vector<Rule> rules;       ///< the last that matches wins
 };
 
-bool is_for_neural_engine(const Options& options);
-/// Under that profile, a scheme whose blocks are only its default gets a scale for each channel.
-Scheme scheme_for(std::string_view text, const Options& options);
-
-/// The recipe's, and then those of `scheme` and `set`, which override them.
-Rules rules_from(const Options& options);
+/// For the Neural Engine, a scheme whose blocks are only its default gets a scale for each channel.
+Scheme scheme_for(std::string_view text, bool for_neural_engine);
+Rule make_rule(std::string_view pattern, std::string_view scheme, std::string origin,
+               bool for_neural_engine);
+Rules read_recipe(const fs::path& path, bool for_neural_engine);
 
 }  // namespace snugfit

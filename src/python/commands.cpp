@@ -8,22 +8,11 @@
 #include <nanobind/stl/vector.h>
 
 #include "api/command.h"
-#include "api/run.h"
 #include "base/json.h"
 #include "model/foreign_weights.h"
 #include "model/int8_pairs.h"
 #include "python/bindings.h"
-
-namespace snugfit {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Options, scheme, schemes, set, recipe, drop,
-                                                precision, calibrate, budget, profile, report,
-                                                format, name, target, max_size, config, extra,
-                                                biz_code, standard_ops, no_simplify, dry_run,
-                                                in_place, key, mlp, shape, inputs, truth, carry,
-                                                judge, exhaustive, threads)
-
-}  // namespace snugfit
+#include "snugfit/snugfit.h"
 
 namespace snugfit::python {
 namespace {
@@ -33,22 +22,53 @@ using Arrays = std::vector<std::pair<std::string, ArrayView>>;
 /// A result as JSON, and as the command line would print it.
 using Reply = std::pair<std::string, std::string>;
 
-Options parse_options(const std::string& json) {
+template <typename Value>
+void assign(const Json& json, Value& member) {
+  json.get_to(member);
+}
+void assign(const Json& json, std::optional<double>& member) { member = json.get<double>(); }
+
+/// Python has checked the keywords against the same table.
+Options options_from(const std::string& json, Command command) {
   return reading_json("an option", [&] {
     const Json given = parse_json(json);
-    auto options = given.get<Options>();
-    if (given.contains("max_error")) options.max_error = given["max_error"].get<double>();
+    Options options;
+    for (const OptionRow& row : option_table())
+      if (const auto value = given.find(row.name);
+          value != given.end() && row.commands.contains(command))
+        std::visit([&](auto member) { assign(*value, options.*member); }, row.member);
     return options;
   });
 }
 
-template <typename Command>
-Reply reply(const std::string& options_json, const Progress& progress, const Command& command) {
+/// The table as JSON, from which Python's keywords and their types are generated.
+std::string option_table_json() {
+  constexpr std::array kTypeNames{"str", "list", "bool", "int", "float"};
+  static_assert(kTypeNames.size() == std::variant_size_v<OptionRow::Member>);
+  Json rows;
+  for (const OptionRow& row : option_table()) {
+    Json commands;
+    for (size_t i = 0; i < kCommandNames.size(); ++i)
+      if (row.commands.contains(static_cast<Command>(i))) commands.push_back(kCommandNames[i]);
+    rows.push_back({{"name", row.name},
+                    {"type", kTypeNames[row.member.index()]},
+                    {"commands", commands},
+                    {"value_name", row.value_name},
+                    {"help", row.help}});
+  }
+  return json_text(rows);
+}
+
+template <typename Work>
+Reply reply(Command command, const std::string& options_json, const Progress& progress,
+            const Work& work) {
   const Monitor monitor{progress, signal_poller()};
   const nb::gil_scoped_release no_gil;
-  const auto result = command(parse_options(options_json), monitor);
+  const auto result = work(options_from(options_json, command), monitor);
   return {to_json(result), to_text(result)};
 }
+
+Command writing(bool compressing) { return compressing ? Command::Compress : Command::Convert; }
 
 Sources sources_of(const Arrays& arrays) {
   std::map<ArrayView, Tensor> borrowed;  // so that tied arrays have one source
@@ -74,9 +94,9 @@ auto load(const fs::path& path, const std::string& options_json) {
   {
     const Monitor monitor{{}, signal_poller()};
     const nb::gil_scoped_release no_gil;
-    const Options options = parse_options(options_json);
-    run_command(options, monitor, [&] {
-      model = open_model(path, options);
+    const Options options = options_from(options_json, Command::Inspect);
+    run_command(Command::Inspect, options, monitor, [&](const ReadRequest& request) {
+      model = open_model(path, request);
       tensors.resize(model->constants.size());
       parallel_for(std::ssize(tensors), [&](int64_t i) {
         const Tensor& values = model->constants[i].values;
@@ -99,10 +119,12 @@ auto run_in_memory(const fs::path& model, const Arrays& arrays, const std::strin
   {
     const Monitor monitor{{}, signal_poller()};
     const nb::gil_scoped_release no_gil;
-    const Options options = parse_options(options_json);
+    const Options options = options_from(options_json, Command::Run);
     Sample inputs;
     for (const auto& [name, view] : arrays) inputs.emplace(name, borrow(view));
-    outputs = run_command(options, monitor, [&] { return run_arrays(model, inputs, options); });
+    outputs = run_command(Command::Run, options, monitor, [&](const RunRequest& request) {
+      return run_arrays(model, inputs, request);
+    });
   }
   std::vector<std::pair<std::string, ArrayData>> results;
   for (const auto& [name, tensor] : outputs)
@@ -115,33 +137,38 @@ auto run_in_memory(const fs::path& model, const Arrays& arrays, const std::strin
 void bind_commands(nb::module_& module) {
   const auto progress = nb::arg().none();
   const nb::arg any;
+  module.def("option_table", option_table_json);
   module.def("load", load);
   module.def("inspect", [](const fs::path& model, const std::string& options) {
-    return reply(options, {}, [&](const Options& o, const Monitor&) { return inspect(model, o); });
+    return reply(Command::Inspect, options, {},
+                 [&](const Options& o, const Monitor&) { return inspect(model, o); });
   });
   module.def(
       "write",
       [](const fs::path& model, const fs::path& output, bool compressing,
          const std::string& options, const Progress& report) {
-        return reply(options, report, [&](const Options& o, const Monitor& m) {
-          return (compressing ? compress : convert)(model, output, o, m);
-        });
+        return reply(writing(compressing), options, report,
+                     [&](const Options& o, const Monitor& m) {
+                       return (compressing ? compress : convert)(model, output, o, m);
+                     });
       },
       any, any, any, any, progress);
   module.def(
       "write_arrays",
       [](const Arrays& arrays, const fs::path& output, bool compressing, const std::string& options,
          const Progress& report) {
-        return reply(options, report, [&](const Options& o, const Monitor& m) {
-          return run_command(
-              o, m, [&] { return write_models(sources_of(arrays), output, compressing, o, m); });
-        });
+        return reply(
+            writing(compressing), options, report, [&](const Options& o, const Monitor& m) {
+              return run_command(writing(compressing), o, m, [&](const WriteRequest& request) {
+                return write_models(sources_of(arrays), output, request, m);
+              });
+            });
       },
       any, any, any, any, progress);
   module.def(
       "verify",
       [](const std::vector<fs::path>& models, const std::string& options, const Progress& report) {
-        return reply(options, report,
+        return reply(Command::Verify, options, report,
                      [&](const Options& o, const Monitor& m) { return verify(models, o, m); });
       },
       any, any, progress);
@@ -149,7 +176,7 @@ void bind_commands(nb::module_& module) {
       "run",
       [](const fs::path& model, const fs::path& output, const std::string& options,
          const Progress& report) {
-        return reply(options, report,
+        return reply(Command::Run, options, report,
                      [&](const Options& o, const Monitor& m) { return run(model, output, o, m); });
       },
       any, any, any, progress);
@@ -158,7 +185,7 @@ void bind_commands(nb::module_& module) {
       "sweep",
       [](const std::vector<fs::path>& models, const fs::path& output, const std::string& options,
          const Progress& report) {
-        return reply(options, report, [&](const Options& o, const Monitor& m) {
+        return reply(Command::Sweep, options, report, [&](const Options& o, const Monitor& m) {
           return sweep(models, output, o, m);
         });
       },

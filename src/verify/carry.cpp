@@ -7,19 +7,18 @@
 
 namespace snugfit {
 
-Carry::Carry(const std::vector<std::string>& rules, const Runner& runner) {
-  for (const std::string& rule : rules) {
-    const size_t equals = rule.find('=');
-    if (equals == std::string::npos)
-      fail("--carry {}: write it as OUTPUT_PREFIX=INPUT_PREFIX, such as out_state_=state_", rule);
+Carry::Carry(const std::vector<CarryRule>& rules, const Runner& runner) {
+  for (const CarryRule& rule : rules) {
     const size_t before = input_of_.size();
     for (const std::string& output : runner.outputs) {
-      if (!output.starts_with(rule.substr(0, equals))) continue;
+      if (!output.starts_with(rule.output_prefix)) continue;
       const auto input = std::ranges::find(
-          runner.inputs, rule.substr(equals + 1) + output.substr(equals), &TypedName::name);
+          runner.inputs, rule.input_prefix + output.substr(rule.output_prefix.size()),
+          &TypedName::name);
       if (input != runner.inputs.end()) input_of_[output] = *input;
     }
-    if (input_of_.size() == before) fail("--carry {} pairs no output with an input", rule);
+    if (input_of_.size() == before)
+      fail("--carry {}={} pairs no output with an input", rule.output_prefix, rule.input_prefix);
   }
 }
 
@@ -59,8 +58,7 @@ Sample sample_for(const std::vector<TypedName>& inputs, const Carry& carry, cons
   });
 }
 
-void run_samples(Runner& runner, const Samples& samples,
-                 const std::vector<std::string>& carry_rules,
+void run_samples(Runner& runner, const Samples& samples, const std::vector<CarryRule>& carry_rules,
                  const std::function<void(size_t, Sample)>& deliver) {
   Carry carry(carry_rules, runner);
   const auto inputs = [&](size_t i) { return sample_for(runner.inputs, carry, samples, i); };

@@ -4,11 +4,17 @@
 
 namespace snugfit {
 
+/// Each output whose name starts with the first prefix feeds the input whose name has the second in
+/// its place.
+struct CarryRule {
+  std::string output_prefix;
+  std::string input_prefix;
+};
+
 /// Feeds outputs of each sample to inputs of the next.
 class Carry {
  public:
-  /// Each rule is "OUTPUT_PREFIX=INPUT_PREFIX".
-  Carry(const std::vector<std::string>& rules, const Runner& runner);
+  Carry(const std::vector<CarryRule>& rules, const Runner& runner);
 
   bool empty() const { return input_of_.empty(); }
   /// Adds the states. At first they are the sample's own, or else zeros.
@@ -25,7 +31,7 @@ Sample sample_for(const std::vector<TypedName>& inputs, const Carry& carry, cons
                   size_t index);
 
 /// Runs every sample, with states carried if there are rules for that.
-void run_samples(Runner& runner, const Samples& samples, const std::vector<std::string>& carry,
+void run_samples(Runner& runner, const Samples& samples, const std::vector<CarryRule>& carry,
                  const std::function<void(size_t, Sample)>& deliver);
 
 }  // namespace snugfit

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "model/model.h"
-#include "snugfit/options.h"
+#include "snugfit/monitor.h"
 #include "snugfit/results.h"
 
 /// Checks of models from bits to bits, where an output bit is whether its logit is above zero.

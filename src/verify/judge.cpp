@@ -247,11 +247,11 @@ class Judge::Trial {
   std::vector<Words> words_;
 };
 
-Judge::Judge(Reference reference, std::optional<Samples> samples, const Options& options,
+Judge::Judge(Reference reference, std::optional<Samples> samples, JudgeRequest request,
              const Monitor& monitor)
     : reference_(std::move(reference)),
       given_(std::move(samples)),
-      options_(options),
+      request_(std::move(request)),
       monitor_(monitor) {}
 
 void Judge::report(std::string_view stage, size_t done, size_t total) const {
@@ -263,9 +263,9 @@ Samples Judge::first_samples(Runner& reference, const Runner& candidate) {
   take_fixed_sizes(reference, candidate);
   const fs::path& path = reference_.models.front()->path;
   if (given_) return *given_;
-  if (!options_.inputs.empty()) return read_samples(options_.inputs, reference.inputs, path);
+  if (!request_.inputs.empty()) return read_samples(request_.inputs, reference.inputs, path);
   return in_context(path.native(),
-                    [&] { return synthetic_samples(reference, options_.carry, warnings_); });
+                    [&] { return synthetic_samples(reference, request_.carry, warnings_); });
 }
 
 Samples Judge::passed_on(const std::vector<Sample>& first_outputs) const {
@@ -288,7 +288,7 @@ void Judge::run_reference(const Runner& candidate) {
     const size_t count = samples.samples.size();
     in_context(model->path.native(), [&] {
       runs_.emplace_back(std::move(runner), std::move(samples),
-                         is_first ? options_.carry : std::vector<std::string>(), options_.judge,
+                         is_first ? request_.carry : std::vector<CarryRule>(), request_.kinds,
                          [&](size_t done) { report("running the reference", done, count); });
     });
   }
@@ -343,7 +343,7 @@ VerifyResult Judge::compare(const std::vector<ModelPtr>& candidate, const WantsL
   const Samples& samples = runs_.front().samples;
   const bool in_float16 =
       rounds_to_float16(*runs_.front().runner) || rounds_to_float16(*modes.front().front());
-  const Limits limits = limits_for(reference_.models, candidate, in_float16, options_.max_error);
+  const Limits limits = limits_for(reference_.models, candidate, in_float16, request_.max_error);
   VerifyResult result{.reference = reference_.models.front()->path,
                       .candidate = candidate.front()->path,
                       .kind = "outputs",

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "snugfit/monitor.h"
 #include "verify/reference_run.h"
 #include "verify/transcripts.h"
 
@@ -22,6 +23,13 @@ struct Reference {
   std::function<std::string()> vocabulary;
 };
 
+struct JudgeRequest {
+  fs::path inputs;  ///< if it is empty, inputs are synthetic
+  std::vector<CarryRule> carry;
+  std::vector<KindRule> kinds;
+  std::optional<double> max_error;
+};
+
 /// Gives the verdict on a candidate's outputs, for every command. The reference runs once, however
 /// many candidates there are.
 class Judge {
@@ -30,8 +38,8 @@ class Judge {
   /// takes another run of each.
   using WantsLayer = std::function<bool(const VerifyResult&)>;
 
-  /// With no `samples`, it takes `options.inputs` or else makes synthetic ones.
-  Judge(Reference reference, std::optional<Samples> samples, const Options& options,
+  /// With no `samples`, it takes the request's inputs.
+  Judge(Reference reference, std::optional<Samples> samples, JudgeRequest request,
         const Monitor& monitor);
 
   /// The candidate has a model for each of the reference's.
@@ -52,7 +60,7 @@ class Judge {
 
   Reference reference_;
   std::optional<Samples> given_;
-  const Options& options_;
+  JudgeRequest request_;
   const Monitor& monitor_;
   std::deque<ReferenceRun> runs_;
   std::vector<std::string> warnings_;

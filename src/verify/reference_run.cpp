@@ -12,19 +12,6 @@
 namespace snugfit {
 namespace {
 
-/// A rule of --judge: "KIND" for every output of floats, or "GLOB=KIND".
-struct KindRule {
-  explicit KindRule(const std::string& text) {
-    const size_t equals = text.rfind('=');
-    if (equals != std::string::npos) pattern = trimmed(std::string_view(text).substr(0, equals));
-    kind =
-        in_context("--judge " + text, [&] { return output_kind_named(text.substr(equals + 1)); });
-  }
-
-  std::string pattern;
-  OutputKind kind;
-};
-
 std::vector<Tensor> arrays_named(const std::string& name, const std::vector<Sample>& samples) {
   std::vector<Tensor> arrays;
   for (const Sample& sample : samples)
@@ -51,12 +38,11 @@ bool should_move_outputs(const Samples& samples, const std::vector<TypedName>& i
 }
 
 /// The last rule that matches wins.
-std::optional<OutputKind> given_kind(const std::vector<std::string>& rules,
-                                     const std::string& output, const Tensor& value) {
+std::optional<OutputKind> given_kind(const std::vector<KindRule>& rules, const std::string& output,
+                                     const Tensor& value) {
   std::optional<OutputKind> kind;
-  for (const std::string& text : rules)
-    if (const KindRule rule(text);
-        rule.pattern.empty() ? is_float(value.dtype()) : matches_glob(rule.pattern, output))
+  for (const KindRule& rule : rules)
+    if (rule.pattern.empty() ? is_float(value.dtype()) : matches_glob(rule.pattern, output))
       kind = rule.kind;
   if (kind && value.rank() == 0 && kind != OutputKind::Floats && kind != OutputKind::Integers)
     fail("--judge: the output \"{}\" is one number, so it cannot hold {}", output, name_of(*kind));
@@ -65,22 +51,20 @@ std::optional<OutputKind> given_kind(const std::vector<std::string>& rules,
 
 }  // namespace
 
-void require_matching_kinds(const std::vector<std::string>& rules,
+void require_matching_kinds(const std::vector<KindRule>& rules,
                             const std::vector<std::string>& outputs) {
-  for (const std::string& text : rules) {
-    const KindRule rule(text);
+  for (const KindRule& rule : rules) {
     const auto matches = [&](const std::string& output) {
       return matches_glob(rule.pattern, output);
     };
     if (!rule.pattern.empty() && std::ranges::none_of(outputs, matches))
-      fail("--judge {} matches no output{}; they are {}", text,
+      fail("--judge {} matches no output{}; they are {}", rule.pattern,
            did_you_mean_glob(rule.pattern, outputs), fmt::join(outputs, ", "));
   }
 }
 
 ReferenceRun::ReferenceRun(std::unique_ptr<Runner> own_runner, Samples own_samples,
-                           std::vector<std::string> carry_rules,
-                           const std::vector<std::string>& kinds,
+                           std::vector<CarryRule> carry_rules, const std::vector<KindRule>& kinds,
                            const std::function<void(size_t)>& progress)
     : runner(std::move(own_runner)),
       samples(std::move(own_samples)),

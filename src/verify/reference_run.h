@@ -5,17 +5,22 @@
 #include <string>
 #include <vector>
 
-#include "snugfit/options.h"
+#include "verify/carry.h"
 #include "verify/output_check.h"
-#include "verify/samples.h"
 
 namespace snugfit {
 
+/// The user's word on what some outputs hold.
+struct KindRule {
+  std::string pattern;  ///< a glob of their names; empty for every output of floats
+  OutputKind kind;
+};
+
 /// What one model of the reference does on the samples.
 struct ReferenceRun {
-  /// `kinds` are the rules of --judge, and `progress` gets the number of samples that are done.
-  ReferenceRun(std::unique_ptr<Runner> runner, Samples samples, std::vector<std::string> carry,
-               const std::vector<std::string>& kinds, const std::function<void(size_t)>& progress);
+  /// `progress` gets the number of samples that are done.
+  ReferenceRun(std::unique_ptr<Runner> runner, Samples samples, std::vector<CarryRule> carry,
+               const std::vector<KindRule>& kinds, const std::function<void(size_t)>& progress);
 
   /// The samples under the names that another model has for the inputs. It gets the reference's
   /// defaults where it has none of its own.
@@ -23,13 +28,13 @@ struct ReferenceRun {
 
   std::unique_ptr<Runner> runner;
   Samples samples;
-  std::vector<std::string> carry;
+  std::vector<CarryRule> carry;
   std::vector<Sample> values;           ///< the outputs for each sample
   std::vector<ExpectedOutput> outputs;  ///< in the runner's order
 };
 
-/// Throws unless each rule of --judge is well formed, and matches one of the outputs.
-void require_matching_kinds(const std::vector<std::string>& rules,
+/// Throws unless each rule matches one of the outputs.
+void require_matching_kinds(const std::vector<KindRule>& rules,
                             const std::vector<std::string>& outputs);
 
 }  // namespace snugfit

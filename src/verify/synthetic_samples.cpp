@@ -117,7 +117,7 @@ class Maker {
 
 }  // namespace
 
-Samples synthetic_samples(Runner& runner, const std::vector<std::string>& carry_rules,
+Samples synthetic_samples(Runner& runner, const std::vector<CarryRule>& carry_rules,
                           std::vector<std::string>& warnings) {
   // The later ones are for models that need an image's or a waveform's length.
   constexpr std::array<Sizes, 6> kSizes{

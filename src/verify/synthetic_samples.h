@@ -1,13 +1,13 @@
 #pragma once
 
-#include "verify/samples.h"
+#include "verify/carry.h"
 
 namespace snugfit {
 
 /// Seeded inputs at several sizes of each open axis, with indices that stay within the tables that
 /// they look up. Sizes that the model cannot run on are left out, and listed in `warnings`. Inputs
 /// that `carry` feeds are left to it.
-Samples synthetic_samples(Runner& runner, const std::vector<std::string>& carry,
+Samples synthetic_samples(Runner& runner, const std::vector<CarryRule>& carry,
                           std::vector<std::string>& warnings);
 
 }  // namespace snugfit

@@ -15,10 +15,10 @@ constexpr int64_t kParakeetSeconds = 15;
 constexpr int64_t kMostFrames = 1 << 15;
 
 /// What --shape says of the last axis of an input.
-SizeChoice time_sizes(const std::vector<std::string>& shapes, const std::string& input,
+SizeChoice time_sizes(const std::vector<ShapeOption>& shapes, const std::string& input,
                       int64_t usual) {
   SizeChoice sizes{{usual}};
-  for (const auto& [name, axes] : parse_shape_options(shapes))
+  for (const auto& [name, axes] : shapes)
     if (name == input) sizes = axes.back();
   if (sizes.sizes.empty() || std::ranges::min(sizes.sizes) < 1)
     fail("--shape {}: give its last axis a size of 1 or more, a list or a range", input);
@@ -38,7 +38,7 @@ int64_t outputs_of(const Weights& weights, const std::string& layer) {
 }
 
 BuiltModel build_cohere(const Config& config, Weights& weights,
-                        const std::vector<std::string>& shapes) {
+                        const std::vector<ShapeOption>& shapes) {
   const SizeChoice frames = time_sizes(shapes, "input_features", kCohereFrames);
   const int64_t most = std::ranges::max(frames.sizes);
   require_within_reach(most, config);
@@ -60,7 +60,7 @@ BuiltModel build_cohere(const Config& config, Weights& weights,
 
 class Parakeet {
  public:
-  Parakeet(const Config& config, Weights& weights, const std::vector<std::string>& shapes)
+  Parakeet(const Config& config, Weights& weights, const std::vector<ShapeOption>& shapes)
       : config_(config),
         weights_(weights),
         samples_(time_sizes(shapes, "audio", kParakeetSeconds * config.mel.sample_rate)),
@@ -93,7 +93,8 @@ class Parakeet {
         decoder.input("encoded", DType::Float32, {1, width(), -1}, "frames");
     decode(decoder, decoder.transpose(decoder.reshape(encoded, {width(), -1}), {1, 0}), -1);
     decoder.finish();
-    built.parts[1].own_shapes = {fmt::format("encoded=1x{}x{}", width(), frames_.text())};
+    built.parts[1].own_shapes = {
+        ShapeOption{"encoded", {SizeChoice{{1}}, SizeChoice{{width()}}, frames_}}};
     return built;
   }
 
@@ -158,7 +159,7 @@ class Parakeet {
 
 }  // namespace
 
-std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<std::string>& shapes) {
+std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<ShapeOption>& shapes) {
   const std::optional<Config> config = read_config(checkpoint);
   if (!config) return std::nullopt;
   Weights weights(checkpoint);

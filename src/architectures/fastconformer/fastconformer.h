@@ -5,6 +5,6 @@
 /// Parakeet CTC, and the encoder of Cohere Transcribe.
 namespace snugfit::fastconformer {
 
-std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<std::string>& shapes);
+std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<ShapeOption>& shapes);
 
 }  // namespace snugfit::fastconformer

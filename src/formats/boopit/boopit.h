@@ -8,7 +8,7 @@ namespace snugfit::boopit {
 constexpr std::string_view kTag = "boopit-1.58";
 
 Format format();
-std::shared_ptr<Model> read(const fs::path& path, const Options& options);
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& options);
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& settings);
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings);
 
 }  // namespace snugfit::boopit

@@ -78,7 +78,7 @@ void restore_ties(const std::vector<std::string>& tied, std::vector<Constant>& c
 
 }  // namespace
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   const MappedFile file(path);
   ByteReader reader(file.span());
   auto model = std::make_shared<Model>();
@@ -127,7 +127,8 @@ Format format() {
           .recognizes = recognizes,
           .read = read,
           .writer = writer,
-          .default_max_size = kLoaderLimit};
+          .default_max_size = kLoaderLimit,
+          .options = {"config", "extra"}};
 }
 
 }  // namespace snugfit::boopit

@@ -71,17 +71,17 @@ std::vector<Bytes> pack(const Encoded& encoded) {
 
 class BoopitWriter final : public CheckpointWriter {
  public:
-  BoopitWriter(ModelPtr source, const Options& options)
+  BoopitWriter(ModelPtr source, const FormatSettings& settings)
       : CheckpointWriter(std::move(source), "boopit") {
     std::map<std::string, std::string> metadata = portable_metadata(model());
     const std::optional<Json> config = take_object(metadata, "config");
-    config_ = !options.config.empty() ? object_from_option("--config", options.config)
-              : config                ? *config
-                                      : exact_config_beside(model());
+    config_ = !settings.config.empty() ? object_from_option("--config", settings.config)
+              : config                 ? *config
+                                       : exact_config_beside(model());
     extra_ = take_object(metadata, "extra").value_or(Json::object());
     limits::require_at_most(limits::kConfigKeys, metadata.size(), "entries of metadata");
     for (const auto& [key, value] : metadata) extra_.emplace(key, value);
-    if (!options.extra.empty()) extra_ = object_from_option("--extra", options.extra);
+    if (!settings.extra.empty()) extra_ = object_from_option("--extra", settings.extra);
     std::vector<std::string> others;
     for (const Constant& constant : model().constants)
       if (!is_float(constant.values.dtype()))
@@ -184,8 +184,8 @@ class BoopitWriter final : public CheckpointWriter {
 
 }  // namespace
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
-  return std::make_unique<BoopitWriter>(std::move(model), options);
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
+  return std::make_unique<BoopitWriter>(std::move(model), settings);
 }
 
 }  // namespace snugfit::boopit

@@ -11,10 +11,10 @@ namespace {
 
 class PackageWriter final : public Writer {
  public:
-  PackageWriter(std::shared_ptr<const Package> package, const Options& options)
+  PackageWriter(std::shared_ptr<const Package> package, const FormatSettings& settings)
       : package_(std::move(package)) {
-    if (options.target.empty()) return;
-    target_ = parse_target(options.target);
+    if (settings.target.empty()) return;
+    target_ = parse_target(settings.target);
     if (*target_ < package_->version)
       fail("needs {} already, so it cannot be made to run on {}", package_->minimum_os,
            minimum_os(*target_));
@@ -44,19 +44,26 @@ class PackageWriter final : public Writer {
   std::optional<int> target_;
 };
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   return read_package(path);
 }
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   return std::make_unique<PackageWriter>(std::static_pointer_cast<const Package>(std::move(model)),
-                                         options);
+                                         settings);
 }
 
 }  // namespace
 
 Format format() {
-  return {"mlpackage", {".mlpackage"}, nullptr, read, writer, true, 0, lowering()};
+  return {.name = "mlpackage",
+          .extensions = {".mlpackage"},
+          .read = read,
+          .writer = writer,
+          .has_graph = true,
+          .lowering = lowering(),
+          .options = {"target"},
+          .emulated_runtime = "Core ML"};
 }
 
 }  // namespace snugfit::coreml

@@ -198,7 +198,7 @@ Values Lowerer::lower(const Body& body, const Values& arguments) {
 
 bool supports(const Node& node) { return rule_for(node) != nullptr; }
 
-std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& tools) {
+std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools) {
   if (expand_einsum(graph)) {
     tools.infer_types(graph);
     while (fold_constants(graph, tools)) remove_dead_code(graph);
@@ -215,7 +215,7 @@ std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphToo
   model->inputs = ports_of(graph, graph.main.inputs);
   model->outputs = ports_of(graph, graph.main.outputs);
   model->warnings.assign(lowerer.warnings.begin(), lowerer.warnings.end());
-  model->has_half_scales = options.precision.ends_with("16");
+  model->has_half_scales = settings.precision == DType::Float16;
   return model;
 }
 

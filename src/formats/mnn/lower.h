@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "formats/mnn/net.h"
+#include "model/format.h"
 #include "model/model.h"
-#include "snugfit/options.h"
 
 namespace snugfit::mnn {
 
@@ -19,6 +19,6 @@ class Lowered final : public Model {
 };
 
 bool supports(const Node& node);
-std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& tools);
+std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools);
 
 }  // namespace snugfit::mnn

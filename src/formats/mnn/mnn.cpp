@@ -60,14 +60,13 @@ class NetWriter final : public Writer {
   std::string biz_code_;
 };
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   auto lowered = std::dynamic_pointer_cast<const Lowered>(std::move(model));
   if (!lowered) fail("an MNN file cannot be rewritten; convert or compress its source instead");
-  if (!options.target.empty()) fail("--target does not apply to mnn");
-  return std::make_unique<NetWriter>(std::move(lowered), options.biz_code);
+  return std::make_unique<NetWriter>(std::move(lowered), settings.biz_code);
 }
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   return read_file(path);
 }
 
@@ -80,7 +79,8 @@ Format format() {
           .read = read,
           .writer = writer,
           .has_graph = true,
-          .lowering = {lower, supports}};
+          .lowering = {.lower = lower, .supports = supports, .is_final = true},
+          .options = {"biz_code"}};
 }
 
 }  // namespace snugfit::mnn

@@ -79,7 +79,7 @@ bool is_npz(ByteSpan content) {
   return first_zip_name(content).ends_with(kSuffix) || text_of(content).starts_with("PK\5\6");
 }
 
-std::shared_ptr<Model> read_archive(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read_archive(const fs::path& path, const FormatSettings& /*settings*/) {
   Members members = read_members(MappedFile(path));
   auto model = std::make_shared<NpzModel>();
   add_tensors_and_int8_pairs(members.arrays, *model);
@@ -93,7 +93,7 @@ std::shared_ptr<Model> read_archive(const fs::path& path, const Options& /*optio
   return model;
 }
 
-std::shared_ptr<Model> read_array(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read_array(const fs::path& path, const FormatSettings& /*settings*/) {
   const MappedFile file(path);
   const Tensor content = file.tensor(DType::UInt8, {static_cast<int64_t>(file.size())});
   auto model = std::make_shared<Model>();
@@ -102,7 +102,7 @@ std::shared_ptr<Model> read_array(const fs::path& path, const Options& /*options
   return model;
 }
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& /*options*/) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& /*settings*/) {
   return std::make_unique<NpzWriter>(std::move(model), "npz");
 }
 

@@ -55,7 +55,7 @@ class OnnxModel final : public GraphModel {
   Graph written_;
 };
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   ReadFile file = read_file(path);
   Graph plain = file.graph;
   const std::map<std::string, Decoded> compressed = remove_decoding_nodes(plain);
@@ -89,12 +89,9 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
 
 class OnnxWriter final : public Writer {
  public:
-  OnnxWriter(std::shared_ptr<const OnnxModel> model, const Options& options)
+  OnnxWriter(std::shared_ptr<const OnnxModel> model, const FormatSettings& settings)
       : model_(std::move(model)),
-        standard_ops_(options.standard_ops || model_->keeps_standard_ops) {
-    if (!options.target.empty())
-      fail("--target does not apply to ONNX, whose opset follows its source's");
-  }
+        standard_ops_(settings.standard_ops || model_->keeps_standard_ops) {}
 
   void require_storable(const Scheme& /*scheme*/) const override {}
 
@@ -198,12 +195,13 @@ class OnnxWriter final : public Writer {
   mutable std::map<std::string, Tensor> lifted_;
 };
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& options) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   return std::make_unique<OnnxWriter>(std::static_pointer_cast<const OnnxModel>(std::move(model)),
-                                      options);
+                                      settings);
 }
 
-std::shared_ptr<Model> lower(Graph graph, const Options& /*options*/, const GraphTools& /*tools*/) {
+std::shared_ptr<Model> lower(Graph graph, const FormatSettings& /*settings*/,
+                             const GraphTools& /*tools*/) {
   // Any runtime infers the types of standard ops again; in the file they would only take room.
   const std::set<std::string> outputs(graph.main.outputs.begin(), graph.main.outputs.end());
   for (const Node& node : graph.main.nodes)
@@ -223,7 +221,8 @@ Format format() {
           .read = read,
           .writer = writer,
           .has_graph = true,
-          .lowering = {lower}};
+          .lowering = {lower},
+          .options = {"standard_ops"}};
 }
 
 }  // namespace snugfit::onnx_format

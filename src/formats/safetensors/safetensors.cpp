@@ -81,7 +81,7 @@ std::map<std::string, std::vector<std::string>> take_ties(Metadata& metadata, Un
   return aliases;
 }
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& /*options*/) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   Container container = read_container(MappedFile(path));
   const SortedJson descriptions = take_descriptions(container.metadata);
   Unclaimed unclaimed;
@@ -159,7 +159,7 @@ class SafetensorsWriter final : public CheckpointWriter {
   }
 };
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& /*options*/) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& /*settings*/) {
   return std::make_unique<SafetensorsWriter>(std::move(model), kName);
 }
 

@@ -107,7 +107,7 @@ std::string config_json(const MappedFile& yaml) {
   }
 }
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& options) {
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& settings) {
   const MappedFile file(path);
   const MappedFile tar = is_gzip(file.span()) ? gunzip(file) : file;
   if (!is_tar(tar.span()))
@@ -117,7 +117,7 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& options) {
   if (weights == members.end())
     fail(
         "is a tar archive with no model_weights.ckpt, so it is not a .nemo model that we can read");
-  std::shared_ptr<Model> model = read_state_dict(weights->second, options.key);
+  std::shared_ptr<Model> model = read_state_dict(weights->second, settings.key);
   if (const auto config = members.find("model_config.yaml"); config != members.end())
     model->metadata["config"] = config_json(config->second);
   return model;
@@ -126,11 +126,11 @@ std::shared_ptr<Model> read(const fs::path& path, const Options& options) {
 }  // namespace
 
 Format nemo_format() {
-  return {"nemo",
-          {".nemo"},
-          [](ByteSpan content) { return is_gzip(content) || is_tar(content); },
-          read,
-          nullptr};
+  return {.name = "nemo",
+          .extensions = {".nemo"},
+          .recognizes = [](ByteSpan content) { return is_gzip(content) || is_tar(content); },
+          .read = read,
+          .options = {"key"}};
 }
 
 }  // namespace snugfit::torch

@@ -96,16 +96,23 @@ class TorchWriter final : public Int8PairWriter {
   }
 };
 
-std::shared_ptr<Model> read(const fs::path& path, const Options& options) {
-  return read_state_dict(MappedFile(path), options.key);
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& settings) {
+  return read_state_dict(MappedFile(path), settings.key);
 }
 
-std::unique_ptr<Writer> writer(ModelPtr model, const Options& /*options*/) {
+std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& /*settings*/) {
   return std::make_unique<TorchWriter>(std::move(model), "pt");
 }
 
 }  // namespace
 
-Format format() { return {"pt", {".pt", ".pth", ".ckpt", ".bin"}, is_torch_file, read, writer}; }
+Format format() {
+  return {.name = "pt",
+          .extensions = {".pt", ".pth", ".ckpt", ".bin"},
+          .recognizes = is_torch_file,
+          .read = read,
+          .writer = writer,
+          .options = {"key"}};
+}
 
 }  // namespace snugfit::torch

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/shape_options.h"
 
 /// Each pass edits a graph in place, nested bodies included, and says whether it changed it. Each
 /// is in the file of its name. Outputs keep their names and values.
@@ -33,8 +34,8 @@ bool fuse_activations(Graph& graph, int64_t newest_opset);
 /// those ops in the same order.
 bool fix_random_ops(Graph& graph);
 
-/// Fixes sizes from "NAME=1x128x3001", where NAME is an input, or from "SYMBOL=3001".
-void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes);
+/// Fixes the sizes of inputs, each named itself or by the symbol of one of its axes.
+void set_input_shapes(Graph& graph, const std::vector<ShapeOption>& shapes);
 
 /// Lowerings fuse whatever the graph's own opset is.
 constexpr int64_t kAnyOpset = 1000;

@@ -38,12 +38,11 @@ void require_symbol(const Graph& graph, const std::string& name) {
 
 }  // namespace
 
-void set_input_shapes(Graph& graph, const std::vector<std::string>& shapes) {
+void set_input_shapes(Graph& graph, const std::vector<ShapeOption>& shapes) {
   std::map<std::string, int64_t> symbols;
   const std::vector<std::string>& inputs = graph.main.inputs;
-  for (const std::string& text : shapes) {
-    in_context("--shape " + text, [&] {
-      const ShapeOption option = parse_shape_options({text})[0];
+  for (const ShapeOption& option : shapes) {
+    in_context("--shape " + option.text(), [&] {
       const std::string& name = option.name;
       if (std::ranges::count(inputs, name) > 0)
         return set_shape(graph.types[name], option.axes, symbols);

@@ -136,10 +136,10 @@ class ShapeChooser {
 
 }  // namespace
 
-std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<std::string>& options,
+std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<ShapeOption>& options,
                                       int version, const GraphTools& tools,
                                       std::vector<std::string>& warnings) {
-  const OpenSizes open(graph, parse_shape_options(options));
+  const OpenSizes open(graph, options);
   if (open.variables().empty()) {
     std::vector<InputShapes> fixed;
     for (const Shape& shape : open.shapes_at({})) fixed.push_back({shape});

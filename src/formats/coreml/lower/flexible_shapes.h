@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "graph/shape_options.h"
 
 namespace snugfit::coreml {
 
@@ -18,7 +19,7 @@ struct InputShapes {
 /// One for each input of the graph, with the sizes that it leaves open taken from --shape. Core ML
 /// compiles every listed shape and loads the default, so only sizes that agree are given as those.
 /// Throws if any size has no bound, or if no sizes agree.
-std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<std::string>& options,
+std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<ShapeOption>& options,
                                       int version, const GraphTools& tools,
                                       std::vector<std::string>& warnings);
 

@@ -80,18 +80,18 @@ void restore_names(const std::map<std::string, std::string>& origins, Package& p
   }
 }
 
-int version_for(const Options& options) {
-  const int version = options.target.empty() ? kIos17 : parse_target(options.target);
+int version_for(const FormatSettings& settings) {
+  const int version = settings.target.empty() ? kIos17 : parse_target(settings.target);
   if (version < kIos17)
-    fail("--target {}: programs are written for ios17 or later", options.target);
+    fail("--target {}: programs are written for ios17 or later", settings.target);
   return version;
 }
 
-std::shared_ptr<Model> lower(Graph graph, const Options& options, const GraphTools& tools) {
+std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools) {
   auto package = std::make_shared<Package>();
-  package->version = version_for(options);
+  package->version = version_for(settings);
   const std::vector<InputShapes> shapes =
-      input_shapes(graph, options.shape, package->version, tools, package->warnings);
+      input_shapes(graph, settings.shapes, package->version, tools, package->warnings);
   fold_high_ranks(graph);
 
   Lowerer to(graph, *package);

@@ -1,0 +1,237 @@
+#include "api/option_table.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "codec/scheme_names.h"
+#include "formats/formats.h"
+#include "pipeline/request.h"
+
+namespace snugfit {
+namespace {
+
+using enum Command;
+constexpr Commands kAll{Inspect, Compress, Convert, Sweep, Run, Verify};
+constexpr Commands kRunning{Compress, Convert, Sweep, Run, Verify};
+constexpr Commands kChecking{Compress, Convert, Sweep, Verify};
+constexpr Commands kWriting{Compress, Convert, Sweep};
+constexpr Commands kCompressing{Compress, Sweep};
+constexpr Commands kWithOutput{Compress, Convert, Sweep, Run};
+constexpr Commands kExact{Compress, Verify};
+constexpr Commands kOnlyRunning{Run, Verify};
+constexpr Commands kCompress{Compress};
+constexpr Commands kSweep{Sweep};
+
+template <auto From, auto To>
+void copy(const Options& options, WriteRequest& request) {
+  request.*To = options.*From;
+}
+
+template <auto From, auto To>
+void copy_setting(const Options& options, WriteRequest& request) {
+  request.settings.*To = options.*From;
+}
+
+void parse_profile(const Options& options, WriteRequest& request) {
+  if (lowercase(options.profile) != "neural-engine")
+    fail("--profile {}: the only profile is neural-engine", options.profile);
+  request.for_neural_engine = true;
+}
+
+void parse_recipe(const Options& options, WriteRequest& request) {
+  request.recipe = options.recipe;
+  request.rules = read_recipe(request.recipe, request.for_neural_engine);
+}
+
+void parse_set(const Options& options, WriteRequest& request) {
+  for (const std::string_view text : options.set) {
+    const size_t equals = text.rfind('=');
+    if (equals == std::string_view::npos)
+      fail("--set {}: write it as GLOB=SCHEME, such as 'decoder.*=int8'", text);
+    request.rules.rules.push_back(make_rule(trimmed(text.substr(0, equals)),
+                                            text.substr(equals + 1), fmt::format("--set {}", text),
+                                            request.for_neural_engine));
+  }
+}
+
+void add_variants(const std::vector<std::string>& lists, WriteRequest& request) {
+  for (const std::string& list : lists) {
+    for (const std::string_view given : split(list, ',')) {
+      const std::string name = lowercase(trimmed(given));
+      const Scheme scheme = scheme_for(name, request.for_neural_engine);
+      if (std::ranges::count(request.variants, name, &VariantRequest::name) == 0)
+        request.variants.push_back(
+            {name, is_scheme_alias(name) ? format_as(scheme) : name, scheme});
+    }
+  }
+}
+
+void parse_precision(const Options& options, WriteRequest& request) {
+  const std::string name = lowercase(options.precision);
+  if (name != "float16" && name != "fp16" && name != "float32" && name != "fp32")
+    fail("--precision {}: use float16 or float32; other types are chosen with compress --scheme",
+         options.precision);
+  request.settings.precision = name.ends_with("16") ? DType::Float16 : DType::Float32;
+}
+
+void parse_carry(const Options& options, WriteRequest& request) {
+  for (const std::string& rule : options.carry) {
+    const size_t equals = rule.find('=');
+    if (equals == std::string::npos)
+      fail("--carry {}: write it as OUTPUT_PREFIX=INPUT_PREFIX, such as out_state_=state_", rule);
+    request.carry.push_back({rule.substr(0, equals), rule.substr(equals + 1)});
+  }
+}
+
+void parse_judge(const Options& options, WriteRequest& request) {
+  for (const std::string_view rule : options.judge) {
+    const size_t equals = rule.rfind('=');
+    in_context(fmt::format("--judge {}", rule), [&] {
+      request.kinds.push_back(
+          {equals == std::string_view::npos ? "" : std::string(trimmed(rule.substr(0, equals))),
+           output_kind_named(rule.substr(equals + 1))});
+    });
+  }
+}
+
+void parse_max_error(const Options& options, WriteRequest& request) {
+  if (!(*options.max_error >= 0))
+    fail("--max-error must be a relative error of 0 or more, such as 0.01");
+  request.max_error = options.max_error;
+}
+
+void parse_report(const Options& options, WriteRequest& request) {
+  // No input has this extension, so none can be replaced.
+  if (extension_of(options.report) != ".html" && extension_of(options.report) != ".htm")
+    fail("--report {}: its name must end in .html", options.report);
+  request.report = options.report;
+}
+
+const auto kOptions = std::to_array<OptionRow>({
+    // The profile changes what schemes mean, and later rules override earlier ones.
+    {"profile", &Options::profile, kCompressing, "TEXT",
+     "neural-engine: only palettes, and scales per channel", parse_profile},
+    {"recipe", &Options::recipe, kCompressing, "FILE", "A TOML file of schemes for tensors",
+     parse_recipe},
+    {"scheme", &Options::scheme, kCompress, "SCHEME", "See below; default: int8",
+     [](auto& options, auto& request) {
+       request.rules.scheme = scheme_for(options.scheme, request.for_neural_engine);
+     }},
+    {"scheme", &Options::schemes, kSweep, "SCHEME", "One for each variant",
+     [](auto& options, auto& request) { add_variants(options.schemes, request); }},
+    {"set", &Options::set, kCompressing, "GLOB=SCHEME",
+     "A scheme for some tensors; the last match wins", parse_set},
+    {"budget", &Options::budget, kCompress, "SIZE",
+     "Choose the schemes of least error within this size",
+     [](auto& options, auto& request) { request.budget_bytes = parse_size(options.budget); }},
+    {"calibrate", &Options::calibrate, kCompressing, "DATA",
+     "Fit the weights to these inputs: an .npz or audio file, or a folder of them",
+     copy<&Options::calibrate, &WriteRequest::calibrate>},
+    {"precision", &Options::precision, kWriting, "TEXT",
+     "float16 or float32, for floats that are not compressed", parse_precision},
+    {"drop", &Options::drop, kWriting, "GLOB", "Leave these tensors out of a checkpoint",
+     copy<&Options::drop, &WriteRequest::drop>},
+
+    {"format", &Options::format, kWriting, "TEXT",
+     "mlpackage, onnx, mnn, safetensors, pt, npz or boopit",
+     [](auto& options, auto& request) { request.format = &writable_format(options.format); }},
+    {"target", &Options::target, kWriting, "TEXT", "Pin the minimum OS: ios16, ios17, ios18",
+     copy_setting<&Options::target, &FormatSettings::target>},
+    {"max_size", &Options::max_size, kWriting, "SIZE",
+     "Fail, before writing, above this size: 60MB, 7MiB",
+     [](auto& options, auto& request) { request.max_bytes = parse_size(options.max_size); }},
+    {"name", &Options::name, kWriting, "TEXT", "Names in an output folder, from {stem} and {bits}",
+     copy<&Options::name, &WriteRequest::name_pattern>},
+    {"config", &Options::config, kWriting, "JSON", "A .boopit's config: a JSON object or file",
+     copy_setting<&Options::config, &FormatSettings::config>},
+    {"extra", &Options::extra, kWriting, "JSON", "A .boopit's extra: a JSON object or file",
+     copy_setting<&Options::extra, &FormatSettings::extra>},
+    {"biz_code", &Options::biz_code, kWriting, "TEXT", "An .mnn's bizCode",
+     copy_setting<&Options::biz_code, &FormatSettings::biz_code>},
+    {"standard_ops", &Options::standard_ops, kWriting, "", "Keep an .onnx to the standard domain",
+     copy_setting<&Options::standard_ops, &FormatSettings::standard_ops>},
+    {"no_simplify", &Options::no_simplify, kWriting, "",
+     "Convert the graph without folding or fusing",
+     [](auto& /*options*/, auto& request) { request.simplifies = false; }},
+    {"dry_run", &Options::dry_run, kWriting, "", "Give exact sizes and write nothing",
+     copy<&Options::dry_run, &WriteRequest::dry_run>},
+    {"in_place", &Options::in_place, kWithOutput, "",
+     "Allow the output to replace an input, or models in the output folder",
+     copy<&Options::in_place, &WriteRequest::in_place>},
+
+    {"inputs", &Options::inputs, kWriting, "DATA",
+     "Compare the outputs with the source's on these inputs: an .npz or audio file, or a folder of "
+     "them",
+     copy<&Options::inputs, &WriteRequest::inputs>},
+    {"inputs", &Options::inputs, kOnlyRunning, "DATA",
+     "An .npz or audio file, or a folder of them; default: seeded synthetic inputs",
+     copy<&Options::inputs, &WriteRequest::inputs>},
+    {"carry", &Options::carry, kRunning, "OUT=IN",
+     "Feed outputs to the next sample: out_state_=state_", parse_carry},
+    {"shape", &Options::shape, kRunning, "NAME=SHAPE", "Fix an input's size: features=1x128x3001",
+     [](auto& options, auto& request) {
+       request.settings.shapes = parse_shape_options(options.shape);
+     }},
+    {"judge", &Options::judge, kChecking, "[GLOB=]KIND",
+     "What outputs hold, if not what snugfit takes them for: floats, integers, scores, "
+     "probabilities or audio",
+     parse_judge},
+    {"max_error", &Options::max_error, kChecking, "E",
+     "Fail above this relative L2 error of the outputs. Given no scheme, compress finds the "
+     "smallest model within it",
+     parse_max_error},
+    {"exhaustive", &Options::exhaustive, kExact, "",
+     "Check all 2^n inputs of n bits. Given no scheme, compress finds the smallest model that "
+     "stays exact",
+     copy<&Options::exhaustive, &WriteRequest::exhaustive>},
+    {"truth", &Options::truth, kExact, "FILE",
+     "Likewise for an .npz of inputs and outputs, or a folder of them",
+     copy<&Options::truth, &WriteRequest::truth>},
+    {"report", &Options::report, kChecking, "FILE", "Write a self-contained .html page",
+     parse_report},
+
+    {"key", &Options::key, kAll, "TEXT", "Which dictionary of a .pt holds the weights",
+     copy_setting<&Options::key, &FormatSettings::key>},
+    {"mlp", &Options::mlp, kAll, "ACTIVATION",
+     "Take a checkpoint of linear layers as a model: relu, gelu, silu or tanh",
+     [](auto& options, auto& request) { request.mlp = activation_named(options.mlp); }},
+    // Threads are started before a request is parsed.
+    {"threads", &Options::threads, kAll, "N", "Default: every core",
+     [](auto& /*options*/, auto& /*request*/) {}},
+});
+
+bool is_given(const OptionRow& row, const Options& options) {
+  static const Options defaults;
+  return std::visit([&](auto member) { return options.*member != defaults.*member; }, row.member);
+}
+
+void require_compatible(const WriteRequest& request, Command command) {
+  if ((!request.inputs.empty() || request.max_error) && request.checks_exactly())
+    fail("--inputs and --max-error cannot go with --exhaustive or --truth");
+  if (kWriting.contains(command) && request.max_error && !request.has_data())
+    fail("--max-error needs --inputs or --calibrate to measure it on");
+  if (request.budget_bytes && request.rules.scheme)
+    fail(
+        "--budget chooses the schemes, so it cannot go with --scheme, or with a recipe that has "
+        "one");
+}
+
+}  // namespace
+
+std::span<const OptionRow> option_table() { return kOptions; }
+
+WriteRequest parse_options(const Options& options, Command command) {
+  WriteRequest request;
+  request.compresses = kCompressing.contains(command);
+  for (const OptionRow& row : kOptions) {
+    if (!row.commands.contains(command) || !is_given(row, options)) continue;
+    row.parse(options, request);
+    if (!formats_taking(row.name).empty()) request.format_options.push_back(row.name);
+  }
+  if (command == Sweep && request.variants.empty()) add_variants(variant_names(), request);
+  require_compatible(request, command);
+  return request;
+}
+
+}  // namespace snugfit

@@ -1,0 +1,102 @@
+#include "pipeline/built_models.h"
+
+#include <algorithm>
+
+#include "architectures/architecture.h"
+#include "base/error.h"
+#include "model/graph_model.h"
+#include "model/metadata.h"
+
+namespace snugfit {
+namespace {
+
+std::optional<BuiltModel> build(const Source& source, const ReadRequest& request) {
+  if (source.model->has_graph() || request.mlp) return std::nullopt;
+  return in_context(source.model->path.native(), [&] {
+    std::optional<BuiltModel> built = build_architecture(*source.model, request.settings.shapes);
+    if (!built) refuse_without_graph(*source.model);
+    return built;
+  });
+}
+
+Source source_of(ModelPart part, const Model& checkpoint) {
+  part.graph.metadata.merge(portable_metadata(checkpoint));
+  Source source{std::make_shared<GraphModel>(std::move(part.graph)), part.stem};
+  source.vocabulary = std::move(part.vocabulary);
+  source.model->format = checkpoint.format;
+  source.model->path = checkpoint.path;
+  source.model->warnings = checkpoint.warnings;
+  source.own_shapes = std::move(part.own_shapes);
+  // A later part reads the same files, which count once toward the size before.
+  if (!source.own_shapes) source.model->files = checkpoint.files;
+  return source;
+}
+
+/// As --shape would give them, for the inputs whose sizes are all numbers, lists or ranges.
+std::vector<std::string> input_shapes(const Sources& sources) {
+  const auto is_sizes = [](const std::string& text) {
+    return text.find_first_not_of("0123456789|.") == std::string::npos && !text.ends_with('.');
+  };
+  std::vector<std::string> shapes;
+  for (const Source& source : sources.models)
+    for (const Port& port : source.model->inputs)
+      if (!port.shape.empty() && std::ranges::all_of(port.shape, is_sizes))
+        shapes.push_back(fmt::format("{}={}", port.name, fmt::join(port.shape, "x")));
+  return shapes;
+}
+
+bool has_ports_of(const Model& model, const Graph& graph) {
+  return std::ranges::is_permutation(model.inputs, graph.main.inputs, {}, &Port::name) &&
+         std::ranges::is_permutation(model.outputs, graph.main.outputs, {}, &Port::name);
+}
+
+}  // namespace
+
+Sources built_whole(Sources sources, const ReadRequest& request) {
+  for (Source& source : sources.models)
+    if (std::optional<BuiltModel> built = build(source, request))
+      source = source_of(std::move(built->whole), *source.model);
+  return sources;
+}
+
+Sources built_in_parts(Sources sources, const ReadRequest& request) {
+  for (const Source& source : std::exchange(sources.models, {})) {
+    std::optional<BuiltModel> built = build(source, request);
+    if (!built) {
+      sources.models.push_back(source);
+      continue;
+    }
+    for (ModelPart& part : built->parts)
+      sources.models.push_back(source_of(std::move(part), *source.model));
+    sources.warnings.insert(sources.warnings.end(), built->warnings.begin(), built->warnings.end());
+    // What lies beside the checkpoint describes it. It is not copied, and must not be replaced.
+    std::vector<fs::path>& read =
+        sources.models[sources.models.size() - built->parts.size()].model->files;
+    read.insert(read.end(), sources.side_files.begin(), sources.side_files.end());
+    sources.side_files.clear();
+    if (!built->side_files) continue;
+    for (auto& [name, text] : in_context(source.model->path.native(), built->side_files))
+      sources.made_files[name] = std::move(text);
+  }
+  return sources;
+}
+
+Sources built_like(Sources sources, const Sources& exported, const ReadRequest& request) {
+  ReadRequest sized = request;
+  if (request.settings.shapes.empty())
+    sized.settings.shapes = parse_shape_options(input_shapes(exported));
+  if (exported.models.size() > 1) return built_in_parts(std::move(sources), sized);
+  for (Source& source : sources.models) {
+    std::optional<BuiltModel> built = build(source, sized);
+    if (!built) continue;
+    const auto part = std::ranges::find_if(built->parts, [&](const ModelPart& each) {
+      return has_ports_of(*exported.models[0].model, each.graph);
+    });
+    ModelPart chosen = part != built->parts.end() ? std::move(*part) : std::move(built->whole);
+    chosen.own_shapes.reset();  // the request are about this one
+    source = source_of(std::move(chosen), *source.model);
+  }
+  return sources;
+}
+
+}  // namespace snugfit

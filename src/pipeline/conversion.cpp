@@ -1,0 +1,236 @@
+#include "pipeline/conversion.h"
+
+#include <algorithm>
+
+#include "architectures/mlp.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "codec/weight_codes.h"
+#include "engine/graph_runner.h"
+#include "formats/formats.h"
+#include "formats/onnx/versions.h"
+#include "graph/passes/dequantize.h"
+#include "graph/passes/expand_einsum.h"
+#include "graph/passes/fit_int32.h"
+#include "graph/passes/passes.h"
+#include "graph/passes/raise_opset.h"
+#include "graph/passes/retype_as_float32.h"
+#include "graph/passes/settle_sizes.h"
+#include "model/graph_model.h"
+#include "verify/carry.h"
+#include "verify/overflows.h"
+#include "verify/samples.h"
+
+namespace snugfit {
+namespace {
+
+ModelPtr wrapped(Graph graph, const Model& source) {
+  auto model = std::make_shared<GraphModel>(std::move(graph));
+  model->format = source.format;
+  model->path = source.path;
+  model->files = source.files;
+  model->warnings = source.warnings;
+  model->constants = source.constants;  // as they are stored
+  return model;
+}
+
+/// No pass may rewrite an op by a meaning that a newer opset could have changed.
+bool may_simplify(const Graph& graph, const WriteRequest& request) {
+  return request.simplifies && onnx_format::has_known_opset(graph);
+}
+
+void simplify_or_infer(Graph& graph, const WriteRequest& request) {
+  if (may_simplify(graph, request))
+    simplify(graph, graph_tools());
+  else
+    infer_types_anew(graph, graph_tools());
+}
+
+/// Definitions may use ops that have definitions themselves.
+void expand_unsupported(Graph& graph, const Lowering& lowering, const WriteRequest& request) {
+  const auto wanted = [&](const Node& node) { return !lowering.supports(node); };
+  const auto expand = [&] {
+    return (wanted({"Einsum"}) && expand_einsum(graph)) ||
+           graph_tools().expand_definitions(graph, wanted);
+  };
+  for (int depth = 0; depth < 8 && expand(); ++depth) simplify_or_infer(graph, request);
+}
+
+std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model,
+                                          const WriteRequest& request) {
+  const fs::path& data = request.inputs.empty() ? request.calibrate : request.inputs;
+  if (data.empty()) return {};
+  GraphRunner runner(graph, {.noise_as_inputs = true});
+  Carry carry(request.carry, runner);
+  Samples given;
+  try {
+    given = read_samples(data, runner.inputs, model);
+    fit_sample(carry.feed(given.samples.front()), runner.inputs);
+  } catch (const Error&) {
+    return {};  // it is for the model that feeds this one, or the comparison will say what is wrong
+  }
+  std::vector<Sample> samples;
+  for (size_t i = 0; i < given.samples.size(); ++i) {
+    const Sample sample = in_context(
+        given.names[i], [&] { return fit_sample(carry.feed(given.samples[i]), runner.inputs); });
+    if (!carry.empty()) carry.remember(runner.run(sample));
+    samples.push_back(widened(sample));
+  }
+  return find_overflows(*runner.graph(), std::move(samples));
+}
+
+bool has_float16(const Graph& graph) {
+  return std::ranges::any_of(
+      graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
+}
+
+/// Of the source, with a mark on each weight that it stores as fp16 and computes with as fp32.
+Graph source_graph(const Model& source, const Lowering& lowering) {
+  const auto* own = lowering.keeps_ops() ? dynamic_cast<const GraphModel*>(&source) : nullptr;
+  Graph graph = own != nullptr ? own->graph() : source.lift();
+  for (const Constant& constant : source.constants) {
+    const auto found = graph.constants.find(constant.name);
+    if (found != graph.constants.end() && constant.encoding_label() == "float16" &&
+        constant.compression)
+      found->second =
+          with_codes(found->second, [values = found->second] { return float16_codes(values); });
+  }
+  return graph;
+}
+
+Graph simplified_graph(const Model& source, const Lowering& lowering, const WriteRequest& request) {
+  Graph graph = source_graph(source, lowering);
+  onnx_format::set_aside_unknown_forms(graph);
+  set_input_shapes(graph, request.settings.shapes);
+  const bool keeps_types = lowering.keeps_ops() && !request.settings.precision;
+  if (!keeps_types && computes_in_bfloat16(graph)) retype_as_float32(graph, DType::BFloat16);
+  std::vector<ValueType> declared;
+  for (const std::string& output : graph.main.outputs) declared.push_back(graph.type_of(output));
+  if (lowering.keeps_ops()) {
+    simplify_or_infer(graph, request);
+    restore_output_types(graph, declared);
+    return graph;
+  }
+  onnx_format::require_known_forms(graph);
+  raise_opset(graph, graph_tools());
+  simplify_or_infer(graph, request);
+  // Folding may have made constants of further codes and scales.
+  if (!dequantize(graph).empty()) simplify_or_infer(graph, request);
+  expand_unsupported(graph, lowering, request);
+  require_settled_sizes(graph);
+  // Both targets compute int64 values in 32 bits. The rewrite has constants that only int64 folds.
+  if (fit_int32(graph)) simplify(graph, graph_tools());
+  // A lowering would build on a declared size, which may hold only for the exporter's example.
+  for (ValueType& type : declared)
+    if (type.dims)
+      for (Dim& dim : *type.dims) dim.size = -1;
+  restore_output_types(graph, declared);
+  return graph;
+}
+
+/// Names the weights that the source stores compressed and that the lowering made plain floats of.
+std::vector<std::string> decoding_warnings(const Model& source, const Model& lowered) {
+  std::map<std::string_view, const Constant*> compressed;
+  for (const Constant& constant : source.constants)
+    if (constant.compression && source.has_graph() &&
+        constant.information_bits() < bits_of(constant.values.dtype()))
+      compressed[constant.name] = &constant;
+  std::vector<std::string> warnings;
+  for (const Constant& constant : lowered.constants) {
+    if (constant.compression || (constant.layout && codes_of(constant.values))) continue;
+    const std::string_view name =
+        std::string_view(constant.name).substr(0, constant.name.find('#'));
+    if (const auto found = compressed.extract(name))
+      warnings.push_back(
+          fmt::format("{} cannot hold the {} codes of \"{}\", so that weight is decoded",
+                      lowered.format, found.mapped()->encoding_label(), name));
+  }
+  return warnings;
+}
+
+std::vector<std::string> default_value_warnings(const Graph& graph, const Format& format) {
+  std::vector<std::string> warnings;
+  if (!format.lowering.keeps_ops())
+    for (const auto& [name, value] : graph.input_defaults)
+      warnings.push_back(fmt::format(
+          "{} has no default values, so the input \"{}\" must always be given", format.name, name));
+  return warnings;
+}
+
+Graph prepared_graph(const Model& source, const Lowering& lowering, const WriteRequest& request) {
+  Graph graph = simplified_graph(source, lowering, request);
+  const std::optional<DType> precision =
+      request.settings.precision ? request.settings.precision : lowering.precision;
+  // Fused ops of later opsets would not run, so the graph is tried before it has them.
+  const std::set<std::string> overflows = precision == DType::Float16
+                                              ? overflows_on_inputs(graph, source.path, request)
+                                              : std::set<std::string>();
+  if (may_simplify(graph, request)) fuse(graph, lowering.keeps_ops() ? graph.opset() : kAnyOpset);
+  if (precision == DType::Float16) narrow_to_float16(graph, overflows);
+  if (precision == DType::Float32 && has_float16(graph)) {
+    widen_to_float32(graph, /*round=*/false);
+    remove_identities(graph);
+  }
+  return graph;
+}
+
+}  // namespace
+
+bool has_final_form(const Model& model) {
+  const Format* format = format_of(model);
+  return format != nullptr && format->lowering.is_final;
+}
+
+ModelPtr as_runnable(const ModelPtr& model, const ReadRequest& request) {
+  return in_context(model->path.native(), [&] {
+    return !model->has_graph() && request.mlp ? wrapped(build_mlp(*model, *request.mlp), *model)
+                                              : model;
+  });
+}
+
+ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request) {
+  if (request.settings.shapes.empty() || has_final_form(*model)) return model;
+  Graph graph = model->runnable();
+  set_input_shapes(graph, request.settings.shapes);
+  return wrapped(std::move(graph), *model);
+}
+
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
+                        const WriteRequest& request) {
+  if (!format.has_graph) return as_runnable(source, request)->lift();
+  return format.lowering.is_final
+             ? simplified_graph(*as_runnable(source, request), format.lowering, request)
+             : model.lift();
+}
+
+ModelPtr model_for_format(const ModelPtr& source, const Format& format,
+                          const WriteRequest& request) {
+  if (!format.has_graph) {
+    if (!request.settings.shapes.empty())
+      fail("--shape does not apply to {}, which holds no graph", format.name);
+    return source;
+  }
+  const bool needs_graph =
+      !request.settings.shapes.empty() || request.settings.precision ||
+      (!request.compresses && request.simplifies && format.lowering.keeps_ops());
+  if (source->format == format.name && !needs_graph) return source;
+  if (format.lowering.lower == nullptr)
+    fail("{} cannot be converted to {}", source->format, format.name);
+
+  Graph graph = prepared_graph(*as_runnable(source, request), format.lowering, request);
+  std::vector<std::string> warnings = source->warnings;
+  std::ranges::move(unread_input_warnings(graph), std::back_inserter(warnings));
+  std::ranges::move(default_value_warnings(graph, format), std::back_inserter(warnings));
+  if (request.simplifies && !may_simplify(graph, request))
+    warnings.push_back(
+        fmt::format("opset {} is newer than this release knows, so the graph is not simplified",
+                    graph.opset()));
+  const std::shared_ptr<Model> lowered =
+      format.lowering.lower(std::move(graph), request.settings, graph_tools());
+  std::ranges::move(decoding_warnings(*source, *lowered), std::back_inserter(warnings));
+  for (const std::string& warning : warnings)
+    if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);
+  return lowered;
+}
+
+}  // namespace snugfit

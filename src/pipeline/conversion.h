@@ -1,0 +1,24 @@
+#pragma once
+
+#include "pipeline/request.h"
+
+namespace snugfit {
+
+/// Whether only its own runtime can run it, since it cannot be lifted to a Graph.
+bool has_final_form(const Model& model);
+/// The model itself; or, with --mlp, a checkpoint as a graph.
+ModelPtr as_runnable(const ModelPtr& model, const ReadRequest& request);
+/// For running at the sizes of --shape.
+ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request);
+
+/// A model that the format's writer takes. One of that format is rewritten as it is, unless
+/// it is to be simplified or an option needs its graph; any other is lifted, simplified and
+/// lowered.
+ModelPtr model_for_format(const ModelPtr& source, const Format& format,
+                          const WriteRequest& request);
+
+/// A graph that ONNX Runtime can run, in which the constants of `model` have their names.
+Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
+                        const WriteRequest& request);
+
+}  // namespace snugfit

@@ -1,0 +1,234 @@
+#include "pipeline/job.h"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "codec/codec.h"
+#include "pipeline/conversion.h"
+#include "pipeline/foreign_listing.h"
+#include "verify/names.h"
+
+namespace snugfit {
+namespace {
+
+double bits_per_weight(int64_t bytes, int64_t count) {
+  return count == 0 ? 0 : 8.0 * static_cast<double>(bytes) / static_cast<double>(count);
+}
+
+double bits_over_weights(const std::vector<const WriteResult*>& results) {
+  double bits = 0;
+  double count = 0;
+  for (const WriteResult* result : results) {
+    for (const TensorResult& tensor : result->tensors) {
+      if (!tensor.is_weight) continue;
+      const auto weights = static_cast<double>(element_count(tensor.shape));
+      bits += tensor.bits_per_weight * weights;
+      count += weights;
+    }
+  }
+  return count == 0 ? 0 : bits / count;
+}
+
+void note_error(WriteResult& result, const std::string& tensor, double error) {
+  if (result.worst_error && error <= *result.worst_error) return;
+  result.worst_error = error;
+  result.worst_tensor = tensor;
+}
+
+}  // namespace
+
+Prepared::Prepared(const Source& source, const Format& format, const WriteRequest& request)
+    : source(source.model),
+      format(format),
+      model(model_for_format(source.model, format, request)),
+      writer(format.writer(model, request.settings)),
+      surveys(model) {}
+
+Job::Job(Prepared& prepared, Plan plan)
+    : prepared_(prepared), plan_(std::move(plan)), errors_(plan_.decisions.size()) {
+  lay_out();
+}
+
+void Job::lay_out() {
+  assignments_.clear();
+  for (size_t i = 0; i < plan_.decisions.size(); ++i) assignments_.push_back(assign(i));
+  draft_ = prepared_.writer->lay_out(assignments_);
+}
+
+void Job::calibrate(const FloatRun& run, const Monitor& monitor) {
+  if (calibrated_) return;
+  const bool changes_biases = !format().lowering.is_final;
+  calibrated_ = snugfit::calibrate(run, *prepared_.model, plan_, changes_biases, monitor.progress);
+  const int64_t size = draft_.size_bytes();
+  lay_out();
+  expect(draft_.size_bytes() == size, "calibration to change values only");
+}
+
+Assignment Job::assign(size_t index) {
+  const Decision& decision = plan_.decisions[index];
+  const Constant& constant = prepared_.model->constants[index];
+  const auto where = [&constant] { return fmt::format("tensor \"{}\"", constant.name); };
+  Assignment assignment{.action = decision.action, .encoding = decision.encoding};
+  if (calibrated_ && calibrated_->biases.contains(index)) {
+    assignment = {Action::Cast, calibrated_->biases.at(index)};
+  } else if (calibrated_ && calibrated_->weights.contains(index)) {
+    assignment.encode = [this, index, &constant] {
+      const KeptEncoded& kept = calibrated_->weights.at(index);
+      errors_[index] = measure_error(constant.values, kept.decoded());
+      return kept.get();
+    };
+  } else if (decision.action == Action::Encode) {
+    assignment.encode = [this, index, &constant, &decision, where] {
+      return in_context(where(), [&] {
+        return encode(constant.values, decision.encoding, &errors_[index].emplace());
+      });
+    };
+  } else if (decision.action == Action::Cast) {
+    const Tensor& values = constant.values;
+    assignment.values =
+        Tensor::deferred(decision.dtype, values.shape(), [this, index, &values, &decision, where] {
+          return in_context(where(), [&] {
+            const Tensor source(values.dtype(), values.shape(), values.bytes());
+            const Tensor result(decision.dtype, values.shape(),
+                                cast(source, decision.dtype).bytes());
+            if (source.dtype() != result.dtype() &&
+                bits_of(result.dtype()) <= bits_of(source.dtype()))
+              if (const ErrorSums sums = measure_error(source, result);
+                  std::isfinite(sums.relative()))
+                errors_[index] = sums;
+            return result.bytes();
+          });
+        });
+  }
+  return assignment;
+}
+
+ModelPtr Job::write(const StagedOutput& output, std::string_view stage, const Monitor& monitor) {
+  draft_.write(output, [&](int64_t done, int64_t total) {
+    if (monitor.progress) monitor.progress(stage, done, total);
+  });
+  try {
+    const std::shared_ptr<Model> written = format().read(output.path(), {});
+    written->format = format().name;
+    written->path = output.path();
+    check_structure(*written);
+    return written;
+  } catch (const Error& error) {
+    refuse_output(output.destination(), error.what());
+  }
+}
+
+void refuse_output(const fs::path& output, std::string_view cause) {
+  fail<CheckFailed>("{}: was not written, because it failed its check: {}", output.string(), cause);
+}
+
+void Job::check_structure(const Model& written) const {
+  std::unordered_map<std::string_view, int64_t> counts;
+  for (const Constant& constant : written.constants) {
+    counts[constant.name] = constant.values.count();
+    for (const std::string& alias : constant.aliases) counts[alias] = constant.values.count();
+  }
+  for (const Constant& constant : prepared_.model->constants) {
+    if (format().has_graph && !constant.is_weight()) continue;
+    // A number after '#' only tells apart the like-named constants of a package's functions.
+    auto found = counts.find(constant.name);
+    // Core ML allows fewer characters in a name.
+    for (const char* start : {"", "var_"})
+      if (found == counts.end() && constant.name.find('#') == std::string::npos)
+        found = counts.find(start + as_identifier(constant.name));
+    if (found == counts.end() ? constant.name.find('#') == std::string::npos
+                              : found->second != constant.values.count())
+      fail("tensor \"{}\" is missing or has another size", constant.name);
+  }
+  const auto same_names = [](const std::vector<Port>& a, const std::vector<Port>& b) {
+    return std::ranges::equal(a, b, {}, &Port::name, &Port::name);
+  };
+  if (format().has_graph && !(same_names(written.inputs, prepared_.model->inputs) &&
+                              same_names(written.outputs, prepared_.model->outputs)))
+    fail("its inputs or outputs changed");
+}
+
+TensorInfo tensor_info(const Constant& constant) {
+  return {.name = constant.name,
+          .shape = constant.values.shape(),
+          .encoding = constant.encoding_label(),
+          .bytes = constant.stored_bytes,
+          .bits_per_weight = bits_per_weight(constant.stored_bytes, constant.values.count()),
+          .is_weight = constant.is_weight(),
+          .aliases = constant.aliases};
+}
+
+TensorResult Job::tensor_result(size_t index) const {
+  const Constant& constant = prepared_.model->constants[index];
+  const Decision& decision = plan_.decisions[index];
+  TensorResult tensor{tensor_info(constant), constant.encoding_label(), constant.stored_bytes,
+                      decision.action != Action::Keep};
+  if (decision.action == Action::Encode) tensor.encoding = format_as(decision.encoding.scheme);
+  if (decision.action == Action::Cast) tensor.encoding = name_of(decision.dtype);
+  tensor.bytes = draft_.constant_bytes[index];
+  tensor.bits_per_weight = bits_per_weight(tensor.bytes, constant.values.count());
+  if (const auto& sums = errors_[index]) tensor.error = sums->relative();
+  tensor.note = decision.note;
+  if (calibrated_ && calibrated_->biases.contains(index)) {
+    tensor.changed = true;
+    tensor.note = "a bias, which takes up its layer's mean error";
+  }
+  return tensor;
+}
+
+WriteResult Job::result(const fs::path& output) const {
+  const Model& source = *prepared_.source;
+  WriteResult result{.input = source.path,
+                     .output = output,
+                     .format = std::string(format().name),
+                     .bytes_before = source.size_bytes(),
+                     .bytes_after = draft_.size_bytes(),
+                     .minimum_os_before = source.format == format().name ? source.minimum_os : "",
+                     .minimum_os = draft_.minimum_os,
+                     .minimum_runtime = draft_.minimum_runtime,
+                     .calibration = calibrated_ ? std::optional(calibrated_->result) : std::nullopt,
+                     .warnings = prepared_.model->warnings};
+  result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
+  ErrorSums total;
+  for (size_t i = 0; i < plan_.decisions.size(); ++i) {
+    result.tensors.push_back(tensor_result(i));
+    if (!plan_.decisions[i].warning.empty()) result.warnings.push_back(plan_.decisions[i].warning);
+    if (const auto& sums = errors_[i]) {
+      total += *sums;
+      note_error(result, result.tensors.back().name, sums->relative());
+    }
+  }
+  if (result.worst_error) result.weight_error = total.relative();
+  result.squared_signal = total.squared_signal;
+  list_foreign_weights(*prepared_.model, result.tensors);
+  result.bits_per_weight = bits_over_weights({&result});
+  return result;
+}
+
+void add_up_models(WriteResult& result) {
+  ErrorSums total;
+  std::vector<const WriteResult*> models;
+  for (const WriteResult& model : result.models) {
+    models.push_back(&model);
+    result.bytes_before += model.bytes_before;
+    result.bytes_after += model.bytes_after;
+    result.format = model.format;
+    // Releases compare as their names do.
+    result.minimum_os_before = std::max(result.minimum_os_before, model.minimum_os_before);
+    result.minimum_os = std::max(result.minimum_os, model.minimum_os);
+    result.minimum_runtime =
+        std::max(result.minimum_runtime, model.minimum_runtime,
+                 [](const auto& a, const auto& b) { return natural_key(a) < natural_key(b); });
+    total +=
+        {std::pow(model.weight_error.value_or(0), 2) * model.squared_signal, model.squared_signal};
+    if (model.worst_error) note_error(result, model.worst_tensor, *model.worst_error);
+  }
+  if (result.worst_error) result.weight_error = total.relative();
+  result.squared_signal = total.squared_signal;
+  result.bits_per_weight = bits_over_weights(models);
+}
+
+}  // namespace snugfit

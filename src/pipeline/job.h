@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/staged_output.h"
+#include "model/format.h"
+#include "pipeline/sources.h"
+#include "plan/calibrate.h"
+#include "plan/plan.h"
+#include "snugfit/results.h"
+
+namespace snugfit {
+
+/// A source made ready for one output format. Jobs that differ only in their schemes share it.
+struct Prepared {
+  Prepared(const Source& source, const Format& format, const WriteRequest& request);
+
+  ModelPtr source;
+  const Format& format;
+  ModelPtr model;  ///< what the writer is given
+  std::unique_ptr<Writer> writer;
+  Surveys surveys;
+};
+
+/// One model on its way to one output: planned and laid out at once, written on planning.
+class Job {
+ public:
+  Job(Prepared& prepared, Plan plan);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  const Plan& plan() const { return plan_; }
+  const Draft& draft() const { return draft_; }
+  const Format& format() const { return prepared_.format; }
+
+  /// Fits the plan's weights to data, once. The output's size stays as it is.
+  void calibrate(const FloatRun& run, const Monitor& monitor);
+  /// Writes the output under a hidden name, and gives it as it reads back.
+  ModelPtr write(const StagedOutput& output, std::string_view stage, const Monitor& monitor);
+  /// It has errors once the output is written.
+  WriteResult result(const fs::path& output) const;
+
+ private:
+  void lay_out();
+  Assignment assign(size_t index);
+  void check_structure(const Model& written) const;
+  TensorResult tensor_result(size_t index) const;
+
+  Prepared& prepared_;
+  Plan plan_;
+  std::vector<std::optional<ErrorSums>> errors_;
+  std::vector<Assignment> assignments_;
+  Draft draft_;
+  std::optional<Calibrated> calibrated_;
+};
+
+[[noreturn]] void refuse_output(const fs::path& output, std::string_view cause);
+TensorInfo tensor_info(const Constant& constant);
+/// Adds the sizes and errors of `result.models` to its own.
+void add_up_models(WriteResult& result);
+
+}  // namespace snugfit

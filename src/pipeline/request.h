@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "architectures/mlp.h"
+#include "model/format.h"
+#include "plan/rules.h"
+#include "verify/judge.h"
+
+/// What a command was asked to do, with every option parsed. Each request adds to the one before
+/// it, so a stage takes the narrowest that it needs. An empty path is one that was not given.
+namespace snugfit {
+
+struct ReadRequest {
+  FormatSettings settings;
+  /// The names of the given options that only some formats take.
+  std::vector<std::string_view> format_options;
+  /// Takes a checkpoint of linear layers as a model.
+  std::optional<Activation> mlp;
+};
+
+struct RunRequest : ReadRequest, JudgeRequest {
+  bool in_place = false;
+};
+
+struct VerifyRequest : RunRequest {
+  fs::path truth;
+  bool exhaustive = false;
+  fs::path report;
+
+  bool checks_exactly() const { return exhaustive || !truth.empty(); }
+};
+
+/// One folder of a sweep.
+struct VariantRequest {
+  std::string name;
+  std::string spelling;  ///< of its scheme, for the summary
+  Scheme scheme;
+};
+
+/// For `compress`, `convert` and `sweep`.
+struct WriteRequest : VerifyRequest {
+  /// If false, weights stay as wide as they are, and a checkpoint's are decoded.
+  bool compresses = true;
+  Rules rules;
+  fs::path recipe;  ///< the file that some of the rules came from
+  std::vector<VariantRequest> variants;
+  bool for_neural_engine = false;
+  fs::path calibrate;
+  std::optional<int64_t> budget_bytes;
+  std::vector<std::string> drop;  ///< globs of tensors
+
+  const Format* format = nullptr;  ///< null if the output's extension decides
+  std::string name_pattern;
+  std::optional<int64_t> max_bytes;
+  bool simplifies = true;
+  bool dry_run = false;
+
+  bool has_data() const { return !inputs.empty() || !calibrate.empty(); }
+};
+
+}  // namespace snugfit
