@@ -24,6 +24,7 @@ struct Scheme {
   int64_t group_size = 0;
   bool asymmetric = false;      ///< affine: each group has a zero point
   bool channel_scales = false;  ///< palette: each output channel has a scale
+  bool is_bfloat = false;       ///< float: the 16 bits are bfloat16
 
   bool operator==(const Scheme&) const = default;
   bool has_group_size() const {

@@ -8,8 +8,7 @@
 
 namespace snugfit {
 
-/// Floats have no groups, so the group size is free to tell bfloat16 from float16.
-constexpr Scheme kBFloat16{Method::Float, 16, Grouping::Tensor, 1};
+constexpr Scheme kBFloat16{.bits = 16, .is_bfloat = true};
 
 /// The names of a sweep's default variants, which `parse_scheme` also reads.
 std::vector<std::string> variant_names();

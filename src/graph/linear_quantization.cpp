@@ -8,42 +8,17 @@
 #include "base/cast.h"
 #include "base/derivation.h"
 #include "base/error.h"
+#include "base/narrow_floats.h"
 #include "codec/blockwise.h"
 #include "codec/weight_codes.h"
 
 namespace snugfit {
 namespace {
 
-/// The finite magnitudes of a narrow float type, by code. Empty for any other type.
-std::vector<float> magnitudes_of(DType dtype) {
-  const auto list = [](int count, int mantissa_bits, int bias) {
-    std::vector<float> magnitudes;
-    for (int code = 0; code < count; ++code) {
-      const int exponent = code >> mantissa_bits;
-      const int leading_one = exponent > 0 ? 1 << mantissa_bits : 0;
-      magnitudes.push_back(std::ldexp(static_cast<float>(leading_one + code % (1 << mantissa_bits)),
-                                      std::max(exponent, 1) - bias - mantissa_bits));
-    }
-    return magnitudes;
-  };
-  switch (dtype) {
-    case DType::Float8E4M3: return list(127, 3, 7);
-    case DType::Float8E4M3Unsigned0: return list(128, 3, 8);
-    case DType::Float8E5M2: return list(124, 2, 15);
-    case DType::Float8E5M2Unsigned0: return list(128, 2, 16);
-    case DType::Float4: return list(8, 1, 1);
-    default: return {};
-  }
-}
-
 /// The codes of NaN and infinity, which no working weight has, count as zero.
 Tensor narrow_floats(const Tensor& codes) {
   const int bits = bits_of(codes.dtype());
-  std::vector<float> palette = magnitudes_of(codes.dtype());
-  if (palette.empty()) fail("{} values are no codes", codes.dtype());
-  palette.resize(size_t{1} << bits);
-  const auto negatives = palette.begin() + std::ssize(palette) / 2;
-  std::transform(palette.begin(), negatives, negatives, std::negate());
+  const std::vector<float> palette = values_by_code(codes.dtype(), 0);
   Shape shape(codes.rank() + 2, 1);
   shape[codes.rank()] = std::ssize(palette);
   return look_up(codes.viewed_as(bits == 8 ? DType::UInt8 : DType::UInt4, codes.shape()), bits,

@@ -6,6 +6,7 @@
 
 #include "base/bit_packing.h"
 #include "base/cast.h"
+#include "base/narrow_floats.h"
 #include "base/parallel.h"
 #include "base/strided.h"
 #include "model/checkpoint.h"
@@ -19,20 +20,9 @@ constexpr std::string_view kWithoutConfig = " without its config.json";
 
 /// The value of each byte, as an fp8 type or as int8.
 std::vector<float> byte_values(DType dtype) {
-  const bool is_e4m3 = dtype == DType::Float8E4M3;
-  const int fraction_bits = is_e4m3 ? 3 : 2;
-  const int bias = is_e4m3 ? 7 : 15;
+  if (dtype != DType::Int8) return values_by_code(dtype, NAN);
   std::vector<float> values;
-  for (int byte = 0; byte < 256; ++byte) {
-    const int exponent = (byte & 0x7F) >> fraction_bits;
-    const int fraction = byte & ((1 << fraction_bits) - 1);
-    const int significand = exponent > 0 ? fraction + (1 << fraction_bits) : fraction;
-    float value =
-        std::ldexp(static_cast<float>(significand), std::max(exponent, 1) - bias - fraction_bits);
-    if (is_e4m3 ? (byte & 0x7F) == 0x7F : exponent == 31) value = fraction == 0 ? INFINITY : NAN;
-    if (byte >= 0x80) value = -value;
-    values.push_back(dtype == DType::Int8 ? static_cast<int8_t>(byte) : value);
-  }
+  for (int byte = 0; byte < 256; ++byte) values.push_back(static_cast<int8_t>(byte));
   return values;
 }
 

@@ -28,10 +28,10 @@ struct Assignment {
 /// What a writer needs to know of a weight's values to choose types for its scales.
 struct Magnitudes {
   float peak = 0;
-  float least_row_peak = 0;  ///< of the rows that are not all zeros
+  float least_group_peak = 0;  ///< of the groups that share a scale and are not all zeros
 
-  /// Whether fp16 scales neither overflow nor flatten a small row.
-  bool suit_float16_scales() const { return peak <= 65504 && least_row_peak >= 0x1p-14F; }
+  /// Whether fp16 scales neither overflow nor flatten a small group.
+  bool suit_float16_scales() const { return peak <= 65504 && least_group_peak >= 0x1p-14F; }
 };
 
 /// Writes one model in one format, and says what that format can store.

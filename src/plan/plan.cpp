@@ -238,7 +238,7 @@ class Planner {
     if (magnitudes.peak > largest_finite(dtype))
       return fmt::format("holds values beyond {}'s range", dtype);
     constexpr float kEightSteps = 0x1p-21F;  // of the smallest float16 values
-    return dtype == DType::Float16 && magnitudes.least_row_peak < kEightSteps
+    return dtype == DType::Float16 && magnitudes.least_group_peak < kEightSteps
                ? "has a channel that is too small for float16"
                : "";
   }

@@ -116,7 +116,7 @@ Survey survey(const Constant& constant, int64_t block) {
   Survey result{std::isfinite(peak), {peak, FLT_MAX}};
   if (!result.finite) return result;
   if (const std::optional<Layout>& layout = constant.layout)
-    result.magnitudes.least_row_peak =
+    result.magnitudes.least_group_peak =
         least_group_peak(values, *layout, block > 0 ? block : layout->inputs());
   if (tensor.rank() >= 2) result.exact_kind = recognize_exact_values(values, tensor.shape());
   return result;

@@ -12,7 +12,7 @@ namespace snugfit {
 /// What a float tensor's values say about compressing it.
 struct Survey {
   bool finite = true;
-  /// `least_row_peak` is over the groups that share a scale, and is exact only below 2^-14.
+  /// `least_group_peak` is exact only below 2^-14.
   Magnitudes magnitudes;
   std::string_view exact_kind;  ///< see `recognize_exact_values`
 };
