@@ -40,6 +40,26 @@ def test_a_remainder_is_exact(nodes, modulus, target):
     assert_equal(model(nodes, m=np.int64(modulus)), target, LARGE)
 
 
+@pytest.mark.parametrize(("rate", "other"), [(1000, 16000), (22050, 16000), (160, 44100)])
+def test_a_length_at_another_rate_is_exact(rate, other, target):
+    source = model("h = Mul(a, c)  y = Div(h, q)", c=np.int64(rate), q=np.int64([other]))
+    lengths = np.int64([[5, 100_001, 48_000_123, -4_800_007]])
+    assert_equal(source, target, LARGE | {"a": lengths})
+
+
+@pytest.mark.parametrize(
+    "nodes", ["y = Abs(a)", "y = Mod<fmod = 1>(a, hop)", "y = Pow(b, two)", "y = ReduceL1(a)"]
+)
+def test_integers_keep_the_digits_that_a_float_would_lose(nodes, target):
+    text = f"g (int32[1, 2] a, int32[1, 2] b) => (int32[] y) {{ {nodes} }}"
+    source = save(text, opset=18, hop=np.int32(320), two=np.int32(2))
+    assert_equal(
+        source,
+        target,
+        {"a": np.int32([[48_000_123, -(2**24) - 1]]), "b": np.int32([[40_001, -5001]])},
+    )
+
+
 def test_several_moduli(target):
     moduli = np.int64([[97], [65537]])
     assert_equal(model("h = Mul(a, prime)  y = Mod(h, m)", m=moduli), target, LARGE)

@@ -4,6 +4,7 @@ import collections
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 import scipy.stats
 
@@ -389,6 +390,18 @@ def test_outputs_that_are_inputs_constants_or_each_other():
 
 
 def test_every_refusal_comes_at_once():
+    text = """g (float[2,2] x, int64[2] i) => (float a, float[?] b, int64[2] c, float[2,2] d) {
+        [first] a = Det(x)  [second] b = Unique(x)  [third] c = Add(i, huge)
+        [fourth] d = Softmax<axis=0>(x) }"""
+    model = onnx.load(save(text, huge=np.int64([1, 2**40])))
+    model.graph.node[3].attribute.append(onnx.helper.make_attribute("novel", 1))
+    onnx.save(model, "in.onnx")
+    message = refusal("convert", "in.onnx", "-o", "out.mnn")
+    for part in ('Det "first"', 'Unique "second"', 'Add "third"', '"huge"', '"novel"'):
+        assert part in message
+
+
+def test_what_only_the_lowering_refuses_comes_at_once_too():
     text = """g (float[2,2] x, int64[2] i) => (float a, float[?] b, bool[2] c, float[2,2] d) {
         [first] a = Det(x)  [second] b = Unique(x)  [third] c = Equal(i, huge)
         [fourth] d = RandomNormalLike<seed=1.0>(x) }"""

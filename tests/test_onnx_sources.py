@@ -298,3 +298,15 @@ def test_metadata_and_doc_strings_survive(command, options):
     assert [part.doc_string for part in parts] == ["model", "graph", "in", "out"]
     assert (model.metadata_props[0].value, model.model_version) == ("cat,dog", 7)
     assert "MatMul" in ops("out.onnx")
+
+
+@pytest.mark.parametrize("target", ["mnn", "mlpackage"])
+def test_an_old_average_pool_counts_its_overhang_at_open_sizes(target):
+    text = """g (float[1, 1, T] x) => (float[1, 1, U] y) {{ y = AveragePool
+        <kernel_shape = [3], strides = [{}], pads = [1, 1], ceil_mode = 1, count_include_pad = 1>(x) }}"""
+    options = {"shape": "T=4..9"} if target == "mlpackage" else {}
+    written = convert(save(text.format(2)), target, **options).output
+    for length in range(4, 10):
+        assert error(written, "in.onnx", {"x": weight(1, 1, length)}) < 1e-5
+    with pytest.raises(snugfit.Error, match="opset 19 or later"):
+        convert(save(text.format(3)), target, **options)

@@ -16,6 +16,7 @@
 #include "graph/passes/raise_opset.h"
 #include "graph/passes/retype_as_float32.h"
 #include "graph/passes/settle_sizes.h"
+#include "graph/passes/split_scaled_quotients.h"
 #include "model/graph_model.h"
 #include "verify/carry.h"
 #include "verify/overflows.h"
@@ -98,7 +99,27 @@ Graph source_graph(const Model& source, const Lowering& lowering) {
   return graph;
 }
 
-Graph simplified_graph(const Model& source, const Lowering& lowering, const WriteRequest& request) {
+/// The reasons why a graph cannot be lowered, which the user gets all at once.
+class Refusals {
+ public:
+  template <typename Step>
+  void note_any_from(const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      reasons_.emplace_back(error.what());
+    }
+  }
+  void throw_if_any() const {
+    if (!reasons_.empty()) fail("{}", fmt::join(reasons_, "\n"));
+  }
+
+ private:
+  std::vector<std::string> reasons_;
+};
+
+Graph simplified_graph(const Model& source, const Lowering& lowering, const WriteRequest& request,
+                       Refusals& refusals) {
   Graph graph = source_graph(source, lowering);
   onnx_format::set_aside_unknown_forms(graph);
   set_input_shapes(graph, request.settings.shapes);
@@ -111,15 +132,19 @@ Graph simplified_graph(const Model& source, const Lowering& lowering, const Writ
     restore_output_types(graph, declared);
     return graph;
   }
-  onnx_format::require_known_forms(graph);
+  refusals.note_any_from([&] { onnx_format::require_known_forms(graph); });
+  if (!onnx_format::has_known_opset(graph)) refusals.throw_if_any();
   raise_opset(graph, graph_tools());
   simplify_or_infer(graph, request);
   // Folding may have made constants of further codes and scales.
   if (!dequantize(graph).empty()) simplify_or_infer(graph, request);
   expand_unsupported(graph, lowering, request);
-  require_settled_sizes(graph);
+  refusals.note_any_from([&] { require_settled_sizes(graph); });
   // Both targets compute int64 values in 32 bits. The rewrite has constants that only int64 folds.
-  if (fit_int32(graph)) simplify(graph, graph_tools());
+  if (split_scaled_quotients(graph)) simplify(graph, graph_tools());
+  refusals.note_any_from([&] {
+    if (fit_int32(graph)) simplify(graph, graph_tools());
+  });
   // A lowering would build on a declared size, which may hold only for the exporter's example.
   for (ValueType& type : declared)
     if (type.dims)
@@ -157,8 +182,9 @@ std::vector<std::string> default_value_warnings(const Graph& graph, const Format
   return warnings;
 }
 
-Graph prepared_graph(const Model& source, const Lowering& lowering, const WriteRequest& request) {
-  Graph graph = simplified_graph(source, lowering, request);
+Graph prepared_graph(const Model& source, const Lowering& lowering, const WriteRequest& request,
+                     Refusals& refusals) {
+  Graph graph = simplified_graph(source, lowering, request, refusals);
   const std::optional<DType> precision =
       request.settings.precision ? request.settings.precision : lowering.precision;
   // Fused ops of later opsets would not run, so the graph is tried before it has them.
@@ -198,9 +224,9 @@ ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request) {
 Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
                         const WriteRequest& request) {
   if (!format.has_graph) return as_runnable(source, request)->lift();
-  return format.lowering.is_final
-             ? simplified_graph(*as_runnable(source, request), format.lowering, request)
-             : model.lift();
+  if (!format.lowering.is_final) return model.lift();
+  Refusals none;  // since it has been lowered once already
+  return simplified_graph(*as_runnable(source, request), format.lowering, request, none);
 }
 
 ModelPtr model_for_format(const ModelPtr& source, const Format& format,
@@ -217,7 +243,8 @@ ModelPtr model_for_format(const ModelPtr& source, const Format& format,
   if (format.lowering.lower == nullptr)
     fail("{} cannot be converted to {}", source->format, format.name);
 
-  Graph graph = prepared_graph(*as_runnable(source, request), format.lowering, request);
+  Refusals refusals;
+  Graph graph = prepared_graph(*as_runnable(source, request), format.lowering, request, refusals);
   std::vector<std::string> warnings = source->warnings;
   std::ranges::move(unread_input_warnings(graph), std::back_inserter(warnings));
   std::ranges::move(default_value_warnings(graph, format), std::back_inserter(warnings));
@@ -225,8 +252,10 @@ ModelPtr model_for_format(const ModelPtr& source, const Format& format,
     warnings.push_back(
         fmt::format("opset {} is newer than this release knows, so the graph is not simplified",
                     graph.opset()));
-  const std::shared_ptr<Model> lowered =
-      format.lowering.lower(std::move(graph), request.settings, graph_tools());
+  std::shared_ptr<Model> lowered;
+  refusals.note_any_from(
+      [&] { lowered = format.lowering.lower(std::move(graph), request.settings, graph_tools()); });
+  refusals.throw_if_any();
   std::ranges::move(decoding_warnings(*source, *lowered), std::back_inserter(warnings));
   for (const std::string& warning : warnings)
     if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);

@@ -25,7 +25,8 @@ std::string ratio_text(const WriteResult& result) {
 
 /// The OS or opset, and the runtime.
 std::string needs_text(const std::string& minimum_os, const std::string& minimum_runtime) {
-  return minimum_os + (minimum_os.empty() || minimum_runtime.empty() ? "" : ", ") + minimum_runtime;
+  if (minimum_runtime.starts_with(minimum_os)) return minimum_runtime;
+  return minimum_runtime.empty() ? minimum_os : minimum_os + ", " + minimum_runtime;
 }
 
 /// The summary of a model that did not pass ends with that fact, and with what to try.

@@ -70,7 +70,7 @@ std::string comparisons_text(const VerifyResult& result) {
     if (!weights && !row.measures.empty())
       judged += fmt::format("  {}, as {}: {}\n", name, row.kind, measures_text(row.measures));
     if (!weights && row.kind != "audio" && !row.changed_samples.empty() && !result.synthetic)
-      changes += fmt::format("  decisions of {} changed for {}\n", row.name,
+      changes += fmt::format("  decisions of {} changed for {}\n", name,
                              fmt::join(row.changed_samples, ", "));
   }
   const std::string more =

@@ -35,6 +35,17 @@ Node with_pads(Node node, const std::vector<WindowAxis>& window) {
   return node;
 }
 
+/// Before opset 19, the runtime counts the places beyond the padding that rounding up reaches.
+bool counts_overhang(const Node& node, const Graph& graph) {
+  return node.is("AveragePool") && node.integer("ceil_mode", 0) != 0 &&
+         node.integer("count_include_pad", 0) != 0 && graph.opset() < 19;
+}
+
+bool has_open_places(const Node& node, const Graph& graph) {
+  const Shape sizes = graph.type_of(node.input(0)).sizes().value_or(Shape());
+  return sizes.size() < 3 || std::count(sizes.begin() + 2, sizes.end(), -1) > 0;
+}
+
 /// Gives the pool explicit pads, and has it round down.
 bool settle_pool(const Node& node, GraphBuilder& builder) {
   const std::string auto_pad = auto_pad_of(node);
@@ -48,6 +59,14 @@ bool settle_pool(const Node& node, GraphBuilder& builder) {
   for (size_t i = 0; i < window.size(); ++i) {
     WindowAxis& axis = window[i];
     int64_t size = sizes[i + 2];
+    if (size < 0 && !pads_same && counts_overhang(node, builder.graph())) {
+      // This much more padding rounds any size up, unless a window could then lie wholly in it.
+      axis.after += axis.stride - 1;
+      if (axis.after >= axis.kernel) return false;
+      skipped.push_back(0);
+      differs = true;
+      continue;
+    }
     if (size < 0 && !(pads_same && axis.stride == 1)) return false;
     if (size < 0) size = axis.span();  // any size gives the same pads
     axis = with_pool_pads(axis, auto_pad, size);
@@ -59,8 +78,7 @@ bool settle_pool(const Node& node, GraphBuilder& builder) {
     const int64_t overhang = std::max<int64_t>((count - 1) * axis.stride - room, 0);
     axis.after = std::max<int64_t>(axis.after + overhang, 0);
     if (overhang > 0 && node.integer("count_include_pad", 0) != 0) {
-      // Only before opset 19 does the runtime count those places as padding.
-      if (builder.graph().opset() >= 19) return false;
+      if (!counts_overhang(node, builder.graph())) return false;
       differs = true;
     }
     if (count < 1 || axis.after >= axis.kernel) return false;
@@ -199,6 +217,11 @@ bool settle_sizes(Graph& graph) {
 
 void require_settled_sizes(const Graph& graph) {
   for_each_node(graph.main, [&](const Node& node) {
+    if (counts_overhang(node, graph) && has_open_places(node, graph))
+      fail(
+          "{} has ceil_mode and count_include_pad, whose last window runtimes average differently; "
+          "export it in opset 19 or later, or fix the inputs' sizes with --shape",
+          node.label());
     const std::string auto_pad = is_pool(node) ? auto_pad_of(node) : "";
     if (!auto_pad.starts_with("SAME")) return;
     const Shape sizes = graph.type_of(node.input(0)).sizes().value_or(Shape());
