@@ -40,7 +40,7 @@ Table reshaping() { return Table().byte(1, fmt::underlying(Order::Nchw)); }
 Value unary(Unary operation, Value x) {
   // MNN computes these two in floats, which lose the low digits of an integer above 2^24.
   if (!x.is_float && operation == Unary::Abs) return maximum(x, -x);
-  if (!x.is_float && operation == Unary::Square) return x * x;
+  if (!x.is_float && operation == Unary::Square) return exactly(Reduction::Prod, x, x, true);
   return same_type(op::kUnary, {x}, Table().integer(0, fmt::underlying(operation)));
 }
 

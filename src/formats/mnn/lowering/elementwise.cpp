@@ -146,7 +146,8 @@ void lower_pow(const Site& site) {
       site.constant(1)->rank() <= (site.sizes(0) ? site.rank(0) : 0))
     return lower_elementwise(site, 1, true, [&](const Values& x) {
       const Value square = unary(Unary::Square, x[0]);
-      return exponent == 2 ? square : square * x[0];
+      if (exponent == 2) return square;
+      return square.is_float ? square * x[0] : exactly(Reduction::Prod, square, x[0], true);
     });
   const Value x = site.in(0);
   const Value y = site.in(1);
