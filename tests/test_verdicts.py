@@ -58,6 +58,8 @@ HEADS = {
     "masked logits": ("float[N, 64] logits", "logits = Where(banned, low, p)", "scores"),
     "masked floats": ("float[N, 64] y", "y = Where(banned, low, p)", "floats"),
     "an added mask": ("float[N, 64] y", "y = Add(p, added)", "floats"),
+    "a moving mask": ("float[N, 64] y", "c = Greater(z, rare)  y = Where(c, slight, p)", "floats"),
+    "a sentinel": ("float[N, 64] y", "c = Greater(z, rare)  y = Where(c, far, p)", "floats"),
     "flat logits": ("float[N, 64] logits", "logits = Mul(p, tiny)", "scores"),
     "softmax": ("float[N, 64] y", "y = Softmax(p)", "probabilities"),
     "log-softmax": ("float[N, 64] y", "y = LogSoftmax(p)", "scores"),
@@ -93,6 +95,8 @@ CONSTANTS = {
     "added": np.float32(np.arange(64) < 2) * -1e4,
     "tiny": np.float32(1e-3),
     "rare": np.float32(2),
+    "slight": np.float32(-1000),
+    "far": np.float32(1e9),
     "zero": np.int64([0]),
     "first": np.int64(50259),
     "white": np.float32(255),
@@ -102,8 +106,9 @@ CONSTANTS = {
 @pytest.mark.parametrize("head", HEADS)
 def test_a_good_model_passes_and_an_unrelated_one_fails(head):
     output, nodes, kind = HEADS[head]
+    common = "p = MatMul(x, w)  z = Concat<axis = 1>(x, x)"
     used = {name: value for name, value in CONSTANTS.items() if name in nodes}
-    write_pair(f"g (float[N, 32] x) => ({output}) {{ p = MatMul(x, w)  {nodes} }}", **used)
+    write_pair(f"g (float[N, 32] x) => ({output}) {{ {common}  {nodes} }}", **used)
     assert verdict("in.onnx", "good.onnx", *DATA, expected="passed")["outputs"][0]["kind"] == kind
     verdict("in.onnx", "bad.onnx", *DATA, expected="failed")
     assert not snugfit.verify("in.onnx", "bad.onnx")
@@ -128,6 +133,13 @@ def test_the_divergence_and_the_choices_are_scipys(op):
             "KL divergence": pytest.approx(divergence, rel=0.02),
             "share of changed top choices": (p.argmax(1) != q.argmax(1)).mean(),
         }
+
+
+def test_an_offset_for_each_row_does_not_hide_changed_labels():
+    nodes = "p = MatMul(x, w)  m = ReduceMax<axes = [1]>(x)  o = Mul(m, k)  y = Add(p, o)"
+    write_pair(f"g (float[N, 32] x) => (float[N, 64] y) {{ {nodes} }}", k=np.float32(-100))
+    verdict("in.onnx", "good.onnx", *DATA, expected="passed")
+    verdict("in.onnx", "bad.onnx", *DATA, expected="failed")
 
 
 def test_masks_may_become_infinite_but_may_not_move():

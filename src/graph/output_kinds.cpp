@@ -177,6 +177,8 @@ OutputTraits OutputKinds::of(const std::string& output, const Tensor& value) con
       .is_learned = graph_ == nullptr || learned_.contains(output),
       .is_bounded = origin != nullptr && is_any(*origin, {"Sigmoid", "HardSigmoid"})};
   traits.is_exact = !traits.is_learned && !rounded_.contains(output);
+  const Node* layer = last_layer(output);
+  traits.ends_in_product = layer != nullptr && !is_convolution(*layer) && value.rank() > 1;
   const auto as = [&](OutputKind kind, std::optional<int> axis = {}) {
     traits.kind = kind;
     traits.class_axis = axis.value_or(traits.class_axis);
@@ -193,7 +195,6 @@ OutputTraits OutputKinds::of(const std::string& output, const Tensor& value) con
   // A vector may be one logit for each item of a batch, where an offset changes every answer.
   if (value.rank() < 2 || !is_classifier(output, value)) return traits;
   // A convolution has its classes in its channels.
-  const Node* layer = last_layer(output);
   const int axis =
       layer != nullptr && is_convolution(*layer) && value.rank() > 2 ? 1 : value.rank() - 1;
   return value.shape()[axis] > 1 ? as(OutputKind::Scores, axis) : traits;

@@ -25,6 +25,8 @@ struct OutputTraits {
   bool is_learned = true;
   /// Neither a weight nor a float input has a part in it, so rounding is no excuse for a change.
   bool is_exact = false;
+  /// It comes from a linear layer, so it may be scores although nothing says so.
+  bool ends_in_product = false;
   /// It comes from a sigmoid, so its scale is 1 however small its values are.
   bool is_bounded = false;
 };

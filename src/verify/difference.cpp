@@ -8,7 +8,6 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/floats.h"
-#include "base/scores.h"
 #include "codec/grid_kernels.h"
 
 namespace snugfit {
@@ -41,7 +40,7 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
   Sums own;
   const auto add_pair = [&](double expected, double actual) {
     // A mask of the lowest float becomes minus infinity in fp16, or the lowest fp16.
-    if (reading_.skips_masks && expected <= kMaskedScore && actual <= kMaskedScore) return;
+    if (reading_.masks.covers(expected) && reading_.masks.covers(actual)) return;
     if (!std::isfinite(expected) || !std::isfinite(actual)) {
       if (expected == actual || (std::isnan(expected) && std::isnan(actual))) return;
       ++(std::isfinite(actual) ? result_.lost_non_finite : result_.new_non_finite);
@@ -65,7 +64,7 @@ void Difference::add(const Tensor& reference, const Tensor& candidate, const std
       const std::span<const float> actual = second.read(at, size, scratch[1]);
       const float largest = largest_difference(expected, actual, scratch[2]);
       if (!std::isfinite(largest) ||
-          (reading_.skips_masks && range_of(expected).low <= kMaskedScore)) {
+          (reading_.masks.level != 0 && peak_of(expected) >= std::abs(reading_.masks.level))) {
         for (int64_t i = 0; i < size; ++i) add_pair(expected[i], actual[i]);
         continue;
       }

@@ -4,6 +4,7 @@
 
 #include "base/tensor.h"
 #include "snugfit/results.h"
+#include "verify/variation.h"
 
 namespace snugfit {
 
@@ -11,7 +12,7 @@ namespace snugfit {
 class Difference {
  public:
   struct Reading {
-    bool skips_masks = false;     ///< places that both sides mask count for nothing
+    MaskLevel masks;     ///< places that both sides mask count for nothing
     bool holds_integers = false;  ///< each value is a decision, even if it is stored as a float
   };
 

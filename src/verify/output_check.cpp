@@ -22,6 +22,8 @@ constexpr double kRoundingNoise = 1e-6;
 /// An error this large beside what the inputs do to an output hides the inputs. Two unrelated
 /// models are at 1.4.
 constexpr double kLargestShareOfMovement = 0.7;
+/// Errors within the widest limit move the largest entry of fewer rows than this.
+constexpr double kLargestShareOfDecisions = 0.75;
 constexpr int64_t kFewCases = 8;
 /// Once a duration changes, a synthesizer's noise falls on other frames, and it gives another
 /// rendition of the same words. Two of Piper's are 3 to 4 dB apart, and two sentences 6 to 7.
@@ -69,7 +71,7 @@ std::string ExpectedOutput::why_it_shows_nothing() const {
 
 OutputCheck::OutputCheck(const ExpectedOutput& expected)
     : expected_(expected),
-      difference_(expected.name, {.skips_masks = expected.variation.has_masks,
+      difference_(expected.name, {.masks = expected.variation.masks,
                                   .holds_integers = expected.traits.kind == OutputKind::Integers}) {
 }
 
@@ -113,6 +115,12 @@ void OutputCheck::measure_floats(const Limits& limits, Finding& finding) const {
     finding.failures.push_back(fmt::format(
         "differs by {:.3g} times as much as the reference varies, above the limit of {:.3g}", ratio,
         kLargestShareOfMovement));
+  } else if (const Comparison& found = finding.comparison;
+             expected_.traits.ends_in_product &&
+             ShareInterval(found.changed_decisions, found.decisions).low > kLargestShareOfDecisions) {
+    exceeds(finding, "share of changed decisions", share(found.changed_decisions, found.decisions), kLargestShareOfDecisions);
+    finding.failures.push_back(fmt::format("has its largest entry in another place in {} of {} rows",
+                                           found.changed_decisions, found.decisions));
   } else if (hides_inputs) {
     finding.comparison.verdict = Verdict::NothingShown;
     finding.doubts.emplace_back("is moved less by these inputs than by the change of model");

@@ -23,7 +23,7 @@ bool is_mask(float value) {
              kUsual, [&](float mask) { return std::abs(value + mask) < mask / 100; });
 }
 
-bool holds_masks(const std::vector<Tensor>& samples) {
+bool holds_usual_masks(const std::vector<Tensor>& samples) {
   constexpr float kLowestOrdinary = kMaskedScore / 10;
   int64_t masks = 0;
   int64_t others = 0;
@@ -40,6 +40,26 @@ bool holds_masks(const std::vector<Tensor>& samples) {
     }
   }
   return masks > 0 && others > 0;
+}
+
+/// Any other filler is one large value that recurs, and dwarfs all the others.
+MaskLevel filler_level(const Tensor& sample) {
+  constexpr float kLeastFiller = 100;
+  constexpr float kLeastRatio = 10;
+  if (!is_float(sample.dtype())) return {};
+  const std::vector<float> values = to_floats(sample);
+  const float peak = peak_of(values);
+  if (!std::isfinite(peak) || peak < kLeastFiller) return {};
+  const float filler = std::ranges::count(values, peak) > 0 ? peak : -peak;
+  // fp16 holds a larger filler as its own largest value, or as infinity.
+  const float level = std::min(0.99F * peak, -kMaskedScore);
+  const auto is_ordinary = [&](float value) { return std::abs(value) * kLeastRatio < level; };
+  const int64_t fillers = std::ranges::count(values, filler);
+  const int64_t others = std::ranges::count_if(values, is_ordinary);
+  // Where the others are all zeros, the filler is the signal.
+  const bool others_vary = std::ranges::count(values, 0.0F) < others;
+  if (fillers < 2 || !others_vary || fillers + others < sample.count()) return {};
+  return {std::copysign(level, filler)};
 }
 
 /// The number of values in one case.
@@ -86,7 +106,7 @@ Variation::Variation(const std::vector<Tensor>& all_samples) {
     return sample.count() > 0 && is_numeric(sample.dtype());
   });
   if (samples.empty()) return;
-  has_masks = holds_masks(samples);
+  masks = holds_usual_masks(samples) ? MaskLevel{kMaskedScore} : filler_level(std::ranges::max(samples, {}, &Tensor::count));
   const int64_t width = case_width(samples);
   for (const Tensor& sample : samples) values += sample.count();
   cases = values / width;
@@ -102,7 +122,7 @@ Variation::Variation(const std::vector<Tensor>& all_samples) {
     for (int64_t start = 0; start < sample.count(); start += width, ++cases_read) {
       for (int64_t place = 0; place < width; ++place) {
         const double value = floats[start + place];
-        if (!std::isfinite(value) || (has_masks && value <= kMaskedScore)) continue;
+        if (!std::isfinite(value) || masks.covers(value)) continue;
         all.add(value);
         squares += value * value;
         peak = std::max(peak, std::abs(value));

@@ -7,6 +7,13 @@
 
 namespace snugfit {
 
+/// Where an array's masks begin. They are values such as -1e9, far beyond its ordinary ones.
+struct MaskLevel {
+  float level = 0;  ///< zero if it has none
+
+  bool covers(double value) const { return level != 0 && value / level >= 1; }
+};
+
 /// How one array varies from case to case. A case is an item of a batch or, where the items differ
 /// in shape or there is only one, a row of it. Masks, NaNs and infinities are left out.
 struct Variation {
@@ -16,8 +23,7 @@ struct Variation {
   int64_t values = 0;
   int64_t usable_values = 0;
   int64_t cases = 0;
-  /// Whether its lowest values are masks, such as -1e9, beside values of ordinary size.
-  bool has_masks = false;
+  MaskLevel masks;
   double peak = 0;
   /// The largest change of one place between cases.
   double largest_change = 0;

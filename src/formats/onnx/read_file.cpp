@@ -10,7 +10,6 @@
 #include "formats/onnx/versions.h"
 #include "formats/onnx/wire.h"
 #include "graph/op_kinds.h"
-#include "graph/passes/dequantize.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -67,17 +66,22 @@ class DataLoader {
 /// weights does without them if the ops that read weights are in their usual forms.
 bool may_misread_weights(const Graph& graph) {
   static const std::map<std::string, std::set<std::string>> kUsualAttributes{
+      {"Cast", {"saturate", "to"}},
       {"Gather", {"axis"}},
       {"Gemm", {"alpha", "beta", "transA", "transB"}},
       {"Identity", {}},
       {"MatMul", {}},
+      {"Mul", {}},
+      {"Sub", {}},
       {"Transpose", {"perm"}}};
   const auto is_unusual = [](const Node& node) {
+    for (const char* word : {"QuantizeLinear", "DequantizeLinear", "QLinear", "Integer"})
+      if (node.op.find(word) != std::string::npos) return true;
     const auto usual = kUsualAttributes.find(node.op);
     return usual != kUsualAttributes.end() &&
            !std::ranges::includes(usual->second, node.attributes | std::views::keys);
   };
-  return !has_known_opset(graph) || has_quantized_ops(graph) || any_node(graph, is_unusual);
+  return !has_known_opset(graph) || any_node(graph, is_unusual);
 }
 
 }  // namespace
