@@ -12,7 +12,7 @@ namespace snugfit {
 class Difference {
  public:
   struct Reading {
-    MaskLevel masks;     ///< places that both sides mask count for nothing
+    MaskLevel masks;              ///< places that both sides mask count for nothing
     bool holds_integers = false;  ///< each value is a decision, even if it is stored as a float
   };
 

@@ -117,10 +117,13 @@ void OutputCheck::measure_floats(const Limits& limits, Finding& finding) const {
         kLargestShareOfMovement));
   } else if (const Comparison& found = finding.comparison;
              expected_.traits.ends_in_product &&
-             ShareInterval(found.changed_decisions, found.decisions).low > kLargestShareOfDecisions) {
-    exceeds(finding, "share of changed decisions", share(found.changed_decisions, found.decisions), kLargestShareOfDecisions);
-    finding.failures.push_back(fmt::format("has its largest entry in another place in {} of {} rows",
-                                           found.changed_decisions, found.decisions));
+             ShareInterval(found.changed_decisions, found.decisions).low >
+                 kLargestShareOfDecisions) {
+    exceeds(finding, "share of changed decisions", share(found.changed_decisions, found.decisions),
+            kLargestShareOfDecisions);
+    finding.failures.push_back(
+        fmt::format("has its largest entry in another place in {} of {} rows",
+                    found.changed_decisions, found.decisions));
   } else if (hides_inputs) {
     finding.comparison.verdict = Verdict::NothingShown;
     finding.doubts.emplace_back("is moved less by these inputs than by the change of model");

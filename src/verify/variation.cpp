@@ -106,7 +106,8 @@ Variation::Variation(const std::vector<Tensor>& all_samples) {
     return sample.count() > 0 && is_numeric(sample.dtype());
   });
   if (samples.empty()) return;
-  masks = holds_usual_masks(samples) ? MaskLevel{kMaskedScore} : filler_level(std::ranges::max(samples, {}, &Tensor::count));
+  masks = holds_usual_masks(samples) ? MaskLevel{kMaskedScore}
+                                     : filler_level(std::ranges::max(samples, {}, &Tensor::count));
   const int64_t width = case_width(samples);
   for (const Tensor& sample : samples) values += sample.count();
   cases = values / width;

@@ -9,6 +9,8 @@
 #include "base/text.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "graph/passes/sensitive_values.h"
+#include "graph/upstream.h"
 
 namespace snugfit {
 namespace {
@@ -20,20 +22,6 @@ constexpr float kLargestHalf = 65504;
 constexpr float kFewDigits = 0x1p-17F;
 /// Two masks and a score still add up to a finite number.
 constexpr float kMasked = -30000;
-
-/// The values that `seeds` are computed from by the ops that `follows` accepts.
-Names upstream_of(std::vector<std::string> seeds, const GraphIndex& index,
-                  const std::function<bool(const Node&)>& follows) {
-  Names found;
-  while (!seeds.empty()) {
-    const std::string name = std::move(seeds.back());
-    seeds.pop_back();
-    const Node* producer = index.producer(name);
-    if (found.insert(name).second && producer != nullptr && follows(*producer))
-      seeds.insert(seeds.end(), producer->inputs.begin(), producer->inputs.end());
-  }
-  return found;
-}
 
 Names softmax_operands(const Graph& graph, const GraphIndex& index) {
   std::vector<std::string> seeds;
@@ -121,13 +109,45 @@ bool has_float16_form(const Node& node) {
                        "TopK"});
 }
 
+/// A mask that the caller gives becomes minus infinity in fp16, and a row of those gives NaN.
+void clamp_mask_inputs(Graph& graph, const Names& operands) {
+  std::vector<std::string> addends;
+  for_each_node(graph.main, [&](const Node& node) {
+    if (node.is("Add") && operands.contains(node.output()))
+      addends.insert(addends.end(), node.inputs.begin(), node.inputs.end());
+    if (node.is("Attention")) addends.push_back(node.input(3));
+  });
+  const Names added = upstream_of(addends, GraphIndex(graph), [](const Node& node) {
+    return only_moves_values(node) || node.is("Cast");
+  });
+  GraphBuilder builder(graph);
+  std::unordered_map<std::string, std::string> clamped;
+  for (const std::string& input : graph.main.inputs) {
+    if (!added.contains(input) || graph.type_of(input).dtype != DType::Float32) continue;
+    clamped[input] = builder.add("Max", {input, builder.scalar(DType::Float32, kMasked)});
+    graph.types[clamped[input]] = graph.type_of(input);
+  }
+  for_each_body(graph.main, [&](Body& body) {
+    for (Node& node : body.nodes)
+      for (size_t i = 0; i < node.inputs.size(); ++i)
+        if (const auto found = clamped.find(node.inputs[i]);
+            found != clamped.end() &&
+            (node.is("Attention") ? i == 3
+                                  : added.contains(node.output()) ||
+                                        (node.is("Add") && operands.contains(node.output()))))
+          node.inputs[i] = found->second;
+  });
+  graph.main.nodes.insert(graph.main.nodes.begin(), builder.nodes.begin(), builder.nodes.end());
+}
+
 class Analysis {
  public:
   Analysis(const Graph& graph, const std::set<std::string>& keep_float32)
       : graph_(graph),
         index_(graph),
         keep_(keep_float32),
-        softmax_operands_(softmax_operands(graph, index_)) {
+        softmax_operands_(softmax_operands(graph, index_)),
+        sensitive_(sensitive_values(graph, index_)) {
     find_wide_constants();
     std::vector<std::string> seeds;
     for_each_node(graph.main, [&](const Node& node) {
@@ -228,7 +248,7 @@ class Analysis {
       return name.empty() || is_numeric(dtype(name));
     };
     return has_float16_form(node) && !node.output().empty() &&
-           !becomes_integer_.contains(node.output()) &&
+           !becomes_integer_.contains(node.output()) && !sensitive_.contains(node.output()) &&
            std::ranges::all_of(node.inputs, is_typed) &&
            std::ranges::all_of(node.outputs, is_typed);
   }
@@ -248,6 +268,7 @@ class Analysis {
   const GraphIndex index_;
   const std::set<std::string>& keep_;
   const Names softmax_operands_;
+  const Names sensitive_;
   Names becomes_integer_;
   Names wide_constants_;
   Names wide_;
@@ -274,6 +295,7 @@ void clamp_masks(Graph& graph) {
         node.attributes["value"] = clamped_mask(*fill).value_or(*fill);
     }
   });
+  clamp_mask_inputs(graph, operands);
 }
 
 std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,

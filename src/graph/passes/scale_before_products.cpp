@@ -7,17 +7,9 @@
 namespace snugfit {
 namespace {
 
-/// The place of the input that this node shrinks by a constant.
-std::optional<size_t> shrunk_input(const Graph& graph, const Node& node) {
-  if (!node.is("Mul") && !node.is("Div")) return std::nullopt;
-  const size_t place = node.is("Mul") && graph.constant(node.input(0)) != nullptr ? 1 : 0;
-  const Tensor* factor = graph.constant(node.input(1 - place));
-  if (factor == nullptr || factor->dtype() != DType::Float32 || factor->count() != 1 ||
-      factor->shape().size() > 1)
-    return std::nullopt;
-  const float size = std::abs(*graph.scalar(node.input(1 - place)));
-  return (node.is("Mul") ? size < 1 : size > 1) ? std::optional(place) : std::nullopt;
-}
+/// The factor of attention's scores is larger than this. A smaller one could flush an operand to
+/// zero.
+constexpr float kLeastMovedFactor = 0x1p-7F;
 
 bool multiplies_activations(const Graph& graph, const Node& node) {
   const auto dims = graph.type_of(node.input(0)).dims;
@@ -26,6 +18,18 @@ bool multiplies_activations(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+std::optional<Shrinking> shrinking_of(const Graph& graph, const Node& node) {
+  if (!node.is("Mul") && !node.is("Div")) return std::nullopt;
+  const size_t place = node.is("Mul") && graph.constant(node.input(0)) != nullptr ? 1 : 0;
+  const Tensor* factor = graph.constant(node.input(1 - place));
+  if (factor == nullptr || factor->dtype() != DType::Float32 || factor->count() != 1 ||
+      factor->shape().size() > 1)
+    return std::nullopt;
+  const float given = std::abs(*graph.scalar(node.input(1 - place)));
+  const float size = node.is("Mul") ? given : 1 / given;
+  return size < 1 ? std::optional(Shrinking{place, size >= kLeastMovedFactor}) : std::nullopt;
+}
 
 void scale_before_products(Graph& graph) {
   std::unordered_map<std::string, int> uses;
@@ -38,14 +42,15 @@ void scale_before_products(Graph& graph) {
     std::unordered_map<std::string, Node*> producers;
     for (Node& scaling : body.nodes) {
       producers[scaling.output()] = &scaling;
-      const std::optional<size_t> place = shrunk_input(graph, scaling);
-      if (!place || uses[scaling.input(*place)] != 1) continue;
-      Node* product = producers[scaling.input(*place)];
+      const std::optional<Shrinking> shrinking = shrinking_of(graph, scaling);
+      if (!shrinking || !shrinking->can_move || uses[scaling.input(shrinking->input)] != 1)
+        continue;
+      Node* product = producers[scaling.input(shrinking->input)];
       if (product == nullptr || !multiplies_activations(graph, *product)) continue;
       std::string scaled = product->output() + "_operand";
       while (uses.contains(scaled) || graph.types.contains(scaled)) scaled += '_';
       graph.types[scaled] = graph.type_of(product->input(0));
-      scaling.inputs[*place] = std::exchange(product->inputs[0], scaled);
+      scaling.inputs[shrinking->input] = std::exchange(product->inputs[0], scaled);
       product->outputs = std::exchange(scaling.outputs, {scaled});
       std::swap(scaling, *product);
     }
