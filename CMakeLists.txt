@@ -9,6 +9,8 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -46,7 +48,7 @@ set(CMAKE_INSTALL_RPATH ${origin} ${origin}/../lib ${origin}/../lib/snugfit ${de
 
 # What our own targets share. A fused multiply-add would make stored bytes depend on the CPU.
 add_library(snugfit_internal INTERFACE)
-target_include_directories(snugfit_internal INTERFACE src)
+target_include_directories(snugfit_internal INTERFACE include)
 target_include_directories(snugfit_internal SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/generated)
 target_compile_options(snugfit_internal INTERFACE
   -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers -Wno-psabi
@@ -56,22 +58,18 @@ if(NOT APPLE)
   target_link_options(snugfit_internal INTERFACE LINKER:--as-needed LINKER:-rpath-link,${dependency_folder})
 endif()
 
-file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/(cli|python)/")
+include(cmake/layers.cmake)
 file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.cpp src/codec/*.cpp src/verify/difference.cpp)
 if(NOT SNUGFIT_SANITIZE)
   set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()
 
-add_library(snugfit SHARED ${library_sources})
+add_library(snugfit SHARED)
 add_library(snugfit::snugfit ALIAS snugfit)
 target_compile_features(snugfit PUBLIC cxx_std_20)
 target_include_directories(snugfit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 set_source_files_properties(src/api/snugfit.cpp PROPERTIES COMPILE_DEFINITIONS SNUGFIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(snugfit PRIVATE
-  $<BUILD_INTERFACE:snugfit_internal> hwy::hwy libdeflate::libdeflate_shared miniz::miniz
-  ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf yaml-cpp::yaml-cpp ZLIB::ZLIB ${CMAKE_DL_LIBS}
-  ${blis_library} ${sndfile_library} ${soxr_library})
+target_link_libraries(snugfit PRIVATE "$<BUILD_INTERFACE:${layers}>")
 set_source_files_properties(src/engine/session.cpp PROPERTIES COMPILE_OPTIONS -isystem${onnxruntime_headers})
 if(NOT APPLE)
   # Calls within the library need no look-up at start, which is most of a small job's time.
@@ -82,6 +80,7 @@ include(cmake/generated_sources.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(snugfit_cli ${cli_sources})
 set_target_properties(snugfit_cli PROPERTIES OUTPUT_NAME snugfit)
+target_include_directories(snugfit_cli PRIVATE src)
 target_link_libraries(snugfit_cli PRIVATE snugfit snugfit_internal CLI11::CLI11 indicators::indicators)
 
 if(SNUGFIT_SANITIZE)

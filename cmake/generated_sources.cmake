@@ -6,7 +6,7 @@ add_custom_command(
   OUTPUT ${generated}/formats/coreml/schema.pb.cc ${generated}/formats/coreml/schema.pb.h
   COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/src --cpp_out ${generated} formats/coreml/schema.proto
   DEPENDS src/formats/coreml/schema.proto)
-target_sources(snugfit PRIVATE ${generated}/formats/coreml/schema.pb.cc)
+target_sources(snugfit_formats PRIVATE ${generated}/formats/coreml/schema.pb.cc)
 
 # The script that drives MNN's Python package, as a string literal.
 set(driver ${PROJECT_SOURCE_DIR}/src/engine/mnn_driver.py)

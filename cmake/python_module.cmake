@@ -5,6 +5,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB python_sources CONFIGURE_DEPENDS src/python/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${python_sources})
+target_include_directories(_core PRIVATE src)
 target_link_libraries(_core PRIVATE snugfit snugfit_internal)
 
 if(SKBUILD)

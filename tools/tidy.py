@@ -25,7 +25,7 @@ def own_dependencies() -> dict[str, list[Path]]:
     found = {}
     for record in subprocess.check_output(command, text=True).strip().split("\n\n"):
         head, *lines = record.splitlines()
-        paths = (Path(os.path.normpath(ROOT / "build" / line.strip())) for line in lines)
+        paths = ((ROOT / "build" / line.strip()).resolve() for line in lines)
         found[head.partition(": ")[0]] = sorted({p for p in paths if p.is_relative_to(ROOT)})
     return found
 

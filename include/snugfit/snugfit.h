@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "snugfit/error.h"
+#include "snugfit/export.h"
 #include "snugfit/options.h"
 #include "snugfit/results.h"
 
@@ -12,50 +13,53 @@
 /// nothing on disk. They may be called from several threads at once.
 namespace snugfit {
 
-std::string version();
+SNUGFIT_EXPORT std::string version();
 
 /// What a model holds. Reads no weights.
-ModelInfo inspect(const std::filesystem::path& model, const Options& options = {});
+SNUGFIT_EXPORT ModelInfo inspect(const std::filesystem::path& model, const Options& options = {});
 
 /// Writes a model, or each model of a folder, with compressed weights. The format is that of the
 /// output's extension. Throws `CheckFailed` if the result would miss `max_size`.
-WriteResult compress(const std::filesystem::path& model, const std::filesystem::path& output,
-                     const Options& options = {}, const Monitor& monitor = {});
+SNUGFIT_EXPORT WriteResult compress(const std::filesystem::path& model,
+                                    const std::filesystem::path& output,
+                                    const Options& options = {}, const Monitor& monitor = {});
 
 /// `compress` with no scheme. Into a checkpoint format, it decodes compressed weights to floats.
-WriteResult convert(const std::filesystem::path& model, const std::filesystem::path& output,
-                    const Options& options = {}, const Monitor& monitor = {});
+SNUGFIT_EXPORT WriteResult convert(const std::filesystem::path& model,
+                                   const std::filesystem::path& output, const Options& options = {},
+                                   const Monitor& monitor = {});
 
 /// Writes one variant of the models for each of `options.schemes`, each in a folder of its own.
-SweepResult sweep(const std::vector<std::filesystem::path>& models,
-                  const std::filesystem::path& output, const Options& options = {},
-                  const Monitor& monitor = {});
+SNUGFIT_EXPORT SweepResult sweep(const std::vector<std::filesystem::path>& models,
+                                 const std::filesystem::path& output, const Options& options = {},
+                                 const Monitor& monitor = {});
 
 /// Runs a model on `options.inputs`, and writes its outputs as an .npz unless `output` is empty.
-RunResult run(const std::filesystem::path& model, const std::filesystem::path& output,
-              const Options& options = {}, const Monitor& monitor = {});
+SNUGFIT_EXPORT RunResult run(const std::filesystem::path& model,
+                             const std::filesystem::path& output, const Options& options = {},
+                             const Monitor& monitor = {});
 
 /// Compares a candidate with a reference, which comes first; or one model with `options.truth`.
 /// A difference is no exception: see `verdict`.
-VerifyResult verify(const std::vector<std::filesystem::path>& models, const Options& options = {},
-                    const Monitor& monitor = {});
+SNUGFIT_EXPORT VerifyResult verify(const std::vector<std::filesystem::path>& models,
+                                   const Options& options = {}, const Monitor& monitor = {});
 
 /// What the command line prints for a result, and what it prints with --json.
-std::string to_text(const ModelInfo& info);
-std::string to_text(const WriteResult& result);
-std::string to_text(const SweepResult& result);
-std::string to_text(const RunResult& result);
-std::string to_text(const CalibrationResult& result);
-std::string to_text(const VerifyResult& result);
-std::string to_json(const ModelInfo& info);
-std::string to_json(const WriteResult& result);
-std::string to_json(const SweepResult& result);
-std::string to_json(const RunResult& result);
-std::string to_json(const VerifyResult& result);
+SNUGFIT_EXPORT std::string to_text(const ModelInfo& info);
+SNUGFIT_EXPORT std::string to_text(const WriteResult& result);
+SNUGFIT_EXPORT std::string to_text(const SweepResult& result);
+SNUGFIT_EXPORT std::string to_text(const RunResult& result);
+SNUGFIT_EXPORT std::string to_text(const CalibrationResult& result);
+SNUGFIT_EXPORT std::string to_text(const VerifyResult& result);
+SNUGFIT_EXPORT std::string to_json(const ModelInfo& info);
+SNUGFIT_EXPORT std::string to_json(const WriteResult& result);
+SNUGFIT_EXPORT std::string to_json(const SweepResult& result);
+SNUGFIT_EXPORT std::string to_json(const RunResult& result);
+SNUGFIT_EXPORT std::string to_json(const VerifyResult& result);
 
 /// The page that --report writes.
-std::string to_html(const WriteResult& result);
-std::string to_html(const SweepResult& result);
-std::string to_html(const VerifyResult& result);
+SNUGFIT_EXPORT std::string to_html(const WriteResult& result);
+SNUGFIT_EXPORT std::string to_html(const SweepResult& result);
+SNUGFIT_EXPORT std::string to_html(const VerifyResult& result);
 
 }  // namespace snugfit

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <variant>
 
+#include "snugfit/export.h"
 #include "snugfit/options.h"
 
 /// The one table of options. The command line and Python's keywords are made from it, and it parses
@@ -48,10 +49,10 @@ struct OptionRow {
   void (*parse)(const Options& options, WriteRequest& request);
 };
 
-std::span<const OptionRow> option_table();
+SNUGFIT_EXPORT std::span<const OptionRow> option_table();
 
 /// Reads the options that the command takes. Throws on a bad value, or on options that exclude one
 /// another.
-WriteRequest parse_options(const Options& options, Command command);
+SNUGFIT_EXPORT WriteRequest parse_options(const Options& options, Command command);
 
 }  // namespace snugfit

@@ -9,7 +9,7 @@
 #include "codec/blockwise.h"
 #include "codec/codec.h"
 
-#include "plan/survey.h"
+#include "optimize/survey.h"
 
 namespace snugfit {
 namespace {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/tensor.h"
+#include "snugfit/export.h"
 
 /// The codecs on single arrays, with results that NumPy can use as they are.
 namespace snugfit {
@@ -17,10 +18,10 @@ struct Quantized {
 };
 
 /// Rows are the first axis; a vector is one row.
-Quantized quantize(const Tensor& weight, const std::string& scheme, bool absmean);
+SNUGFIT_EXPORT Quantized quantize(const Tensor& weight, const std::string& scheme, bool absmean);
 /// As fp32. Lazy.
-Tensor dequantize(const Quantized& quantized);
+SNUGFIT_EXPORT Tensor dequantize(const Quantized& quantized);
 /// Any numbers as int8. Throws on a fraction, which a cast would turn into a trit unnoticed.
-Bytes signed_trits(const Tensor& trits);
+SNUGFIT_EXPORT Bytes signed_trits(const Tensor& trits);
 
 }  // namespace snugfit

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "verify/carry.h"
+#include "data/carry.h"
 
 namespace snugfit {
 namespace {

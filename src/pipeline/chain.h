@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "data/samples.h"
 #include "model/model.h"
-#include "verify/samples.h"
 
 namespace snugfit {
 

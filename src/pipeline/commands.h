@@ -5,6 +5,7 @@
 #include "engine/runner.h"
 #include "pipeline/request.h"
 #include "pipeline/sources.h"
+#include "snugfit/export.h"
 #include "snugfit/monitor.h"
 #include "snugfit/results.h"
 
@@ -14,8 +15,8 @@ namespace snugfit {
 ModelInfo inspect_model(const fs::path& path, const ReadRequest& request);
 
 /// `compress` or `convert`, for models that are open already.
-WriteResult write_models(Sources sources, const fs::path& output, const WriteRequest& request,
-                         const Monitor& monitor);
+SNUGFIT_EXPORT WriteResult write_models(Sources sources, const fs::path& output,
+                                        const WriteRequest& request, const Monitor& monitor);
 
 SweepResult sweep_models(const std::vector<fs::path>& models, const fs::path& output,
                          WriteRequest request, const Monitor& monitor);
@@ -23,8 +24,8 @@ SweepResult sweep_models(const std::vector<fs::path>& models, const fs::path& ou
 RunResult run_model(const fs::path& path, const fs::path& output, const RunRequest& request,
                     const Monitor& monitor);
 /// Runs a model once on arrays that are in memory, and gives its outputs in the model's order.
-std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
-                                    const RunRequest& request);
+SNUGFIT_EXPORT std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
+                                                   const RunRequest& request);
 
 VerifyResult verify_paths(const std::vector<fs::path>& models, const VerifyRequest& request,
                           const Monitor& monitor);

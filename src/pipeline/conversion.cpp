@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/weight_codes.h"
+#include "data/carry.h"
+#include "data/samples.h"
 #include "engine/graph_runner.h"
 #include "formats/formats.h"
 #include "formats/onnx/versions.h"
@@ -18,9 +20,7 @@
 #include "graph/passes/settle_sizes.h"
 #include "graph/passes/split_scaled_quotients.h"
 #include "model/graph_model.h"
-#include "verify/carry.h"
 #include "verify/overflows.h"
-#include "verify/samples.h"
 
 namespace snugfit {
 namespace {

@@ -5,12 +5,12 @@
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "data/carry.h"
 #include "formats/formats.h"
 #include "pipeline/conversion.h"
 #include "pipeline/option_checks.h"
 #include "pipeline/protected_files.h"
 #include "pipeline/verify.h"
-#include "verify/carry.h"
 #include "verify/names.h"
 
 namespace snugfit {

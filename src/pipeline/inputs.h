@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "optimize/float_run.h"
 #include "pipeline/chain.h"
 #include "pipeline/job.h"
-#include "plan/float_run.h"
 #include "verify/judge.h"
 
 namespace snugfit {

@@ -6,9 +6,9 @@
 
 #include "base/staged_output.h"
 #include "model/format.h"
+#include "optimize/calibrate.h"
+#include "optimize/plan.h"
 #include "pipeline/sources.h"
-#include "plan/calibrate.h"
-#include "plan/plan.h"
 #include "snugfit/results.h"
 
 namespace snugfit {

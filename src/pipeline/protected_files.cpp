@@ -6,9 +6,9 @@
 #include "base/name_list.h"
 #include "base/own_files.h"
 #include "base/text.h"
+#include "data/samples.h"
 #include "formats/formats.h"
 #include "model/partial_checkpoint.h"
-#include "verify/samples.h"
 
 namespace snugfit {
 namespace {

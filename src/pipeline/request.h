@@ -7,7 +7,7 @@
 
 #include "architectures/mlp.h"
 #include "model/format.h"
-#include "plan/rules.h"
+#include "optimize/rules.h"
 #include "verify/judge.h"
 
 /// What a command was asked to do, with every option parsed. Each request adds to the one before

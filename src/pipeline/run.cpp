@@ -2,6 +2,9 @@
 
 #include "base/error.h"
 #include "base/own_files.h"
+#include "data/carry.h"
+#include "data/samples.h"
+#include "data/synthetic_samples.h"
 #include "engine/spool.h"
 #include "formats/numpy/numpy.h"
 #include "model/checkpoint.h"
@@ -10,9 +13,6 @@
 #include "pipeline/conversion.h"
 #include "pipeline/outputs.h"
 #include "pipeline/protected_files.h"
-#include "verify/carry.h"
-#include "verify/samples.h"
-#include "verify/synthetic_samples.h"
 
 namespace snugfit {
 namespace {

@@ -7,9 +7,9 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "optimize/ladders.h"
+#include "optimize/sensitivity.h"
 #include "pipeline/verify.h"
-#include "plan/ladders.h"
-#include "plan/sensitivity.h"
 
 namespace snugfit {
 namespace {

@@ -204,6 +204,14 @@ Sources open_sources(const std::vector<fs::path>& paths, const ReadRequest& requ
   return sources;
 }
 
+Sources sources_from_arrays(const std::vector<NamedTensor>& tensors) {
+  auto model = std::make_shared<Model>();
+  model->format = "arrays";
+  add_tensors_and_int8_pairs(tensors, *model);
+  protect_foreign_weights(*model);
+  return {.models = {{model, "model"}}};
+}
+
 std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request) {
   const Sources sources = open_sources({path}, request);
   if (sources.models.size() > 1)

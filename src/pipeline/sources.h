@@ -8,6 +8,7 @@
 
 #include "model/model.h"
 #include "pipeline/request.h"
+#include "snugfit/export.h"
 
 /// From the paths that users name to opened models.
 namespace snugfit {
@@ -44,8 +45,10 @@ struct Sources {
 /// Each path is a model, a folder that is one checkpoint (shards, or a Hugging Face model), or a
 /// folder of models.
 Sources open_sources(const std::vector<fs::path>& paths, const ReadRequest& request);
+/// A checkpoint that is in memory.
+SNUGFIT_EXPORT Sources sources_from_arrays(const std::vector<NamedTensor>& tensors);
 /// Throws if the path holds several.
-std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request);
+SNUGFIT_EXPORT std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request);
 
 /// The names of the models' tensors, with their aliases.
 std::vector<std::string> tensor_names(const std::vector<Source>& sources, bool weights_only);

@@ -9,8 +9,6 @@
 
 #include "api/command.h"
 #include "base/json.h"
-#include "model/foreign_weights.h"
-#include "model/int8_pairs.h"
 #include "python/bindings.h"
 #include "snugfit/snugfit.h"
 
@@ -80,11 +78,7 @@ Sources sources_of(const Arrays& arrays) {
           in_context(fmt::format("tensor \"{}\"", name), [&view = view] { return borrow(view); });
     tensors.push_back({name, known->second});
   }
-  auto model = std::make_shared<Model>();
-  model->format = "arrays";
-  add_tensors_and_int8_pairs(tensors, *model);
-  protect_foreign_weights(*model);
-  return {.models = {{model, "model"}}};
+  return sources_from_arrays(tensors);
 }
 
 /// Each array with all its names, and then the warnings.

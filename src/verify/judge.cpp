@@ -8,10 +8,10 @@
 #include "base/error.h"
 #include "base/mapped_file.h"
 #include "base/text.h"
-#include "verify/carry.h"
+#include "data/carry.h"
+#include "data/synthetic_samples.h"
 #include "verify/divergence.h"
 #include "verify/names.h"
-#include "verify/synthetic_samples.h"
 #include "verify/verdict.h"
 #include "verify/word_errors.h"
 

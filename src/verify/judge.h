@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "data/transcripts.h"
 #include "snugfit/monitor.h"
 #include "verify/reference_run.h"
-#include "verify/transcripts.h"
 
 namespace snugfit {
 

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
-#include "verify/carry.h"
+#include "data/carry.h"
 #include "verify/names.h"
 
 namespace snugfit {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "verify/carry.h"
+#include "data/carry.h"
 #include "verify/output_check.h"
 
 namespace snugfit {

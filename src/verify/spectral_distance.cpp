@@ -7,8 +7,8 @@
 
 #include "base/cast.h"
 #include "base/linear_algebra.h"
+#include "data/mel_spectrum.h"
 #include "graph/dft_kernel.h"
-#include "verify/mel_spectrum.h"
 
 namespace snugfit {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "data/samples.h"
+#include "data/transcripts.h"
 #include "snugfit/results.h"
 #include "verify/limits.h"
-#include "verify/samples.h"
-#include "verify/transcripts.h"
 
 namespace snugfit {
 

@@ -1,4 +1,4 @@
-#include "plan/survey.h"
+#include "optimize/survey.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -7,7 +7,7 @@
 
 #include "base/floats.h"
 #include "base/parallel.h"
-#include "plan/exact_values.h"
+#include "optimize/exact_values.h"
 
 namespace snugfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "verify/synthetic_samples.h"
+#include "data/synthetic_samples.h"
 
 #include <algorithm>
 #include <array>
@@ -7,9 +7,9 @@
 #include "base/error.h"
 #include "base/noise.h"
 #include "base/text.h"
+#include "data/carry.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
-#include "verify/carry.h"
 
 namespace snugfit {
 namespace {

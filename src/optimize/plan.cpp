@@ -1,4 +1,4 @@
-#include "plan/plan.h"
+#include "optimize/plan.h"
 
 #include <algorithm>
 #include <atomic>
@@ -11,8 +11,8 @@
 #include "codec/scheme_names.h"
 #include "codec/trits.h"
 #include "model/foreign_weights.h"
-#include "plan/keep_codes.h"
-#include "plan/narrowing.h"
+#include "optimize/keep_codes.h"
+#include "optimize/narrowing.h"
 
 namespace snugfit {
 namespace {

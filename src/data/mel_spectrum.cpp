@@ -1,4 +1,4 @@
-#include "verify/mel_spectrum.h"
+#include "data/mel_spectrum.h"
 
 #include <cmath>
 

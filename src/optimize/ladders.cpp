@@ -1,4 +1,4 @@
-#include "plan/ladders.h"
+#include "optimize/ladders.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "codec/codec.h"
-#include "plan/keep_codes.h"
+#include "optimize/keep_codes.h"
 
 namespace snugfit {
 namespace {

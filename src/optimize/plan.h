@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "model/writer.h"
-#include "plan/rules.h"
-#include "plan/survey.h"
+#include "optimize/rules.h"
+#include "optimize/survey.h"
 
 namespace snugfit {
 

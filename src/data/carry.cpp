@@ -1,4 +1,4 @@
-#include "verify/carry.h"
+#include "data/carry.h"
 
 #include <algorithm>
 

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "codec/encoding.h"
-#include "plan/float_run.h"
+#include "optimize/float_run.h"
 
 namespace snugfit {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/tensor.h"
-#include "verify/mel_spectrum.h"
+#include "data/mel_spectrum.h"
 
 namespace snugfit {
 

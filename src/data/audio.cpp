@@ -1,4 +1,4 @@
-#include "verify/audio.h"
+#include "data/audio.h"
 
 #include <sndfile.h>
 #include <soxr.h>
@@ -12,8 +12,8 @@
 #include "base/json.h"
 #include "base/strided.h"
 #include "base/text.h"
+#include "data/log_mel.h"
 #include "engine/spool.h"
-#include "verify/log_mel.h"
 
 namespace snugfit {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/carry.h"
+#include "data/carry.h"
 
 namespace snugfit {
 

@@ -1,4 +1,4 @@
-#include "plan/float_run.h"
+#include "optimize/float_run.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "plan/rules.h"
+#include "optimize/rules.h"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 #include "base/mapped_file.h"
 #include "base/suggestions.h"
 #include "base/text.h"
-#include "plan/toml.h"
+#include "optimize/toml.h"
 
 namespace snugfit {
 namespace {

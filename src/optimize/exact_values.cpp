@@ -1,4 +1,4 @@
-#include "plan/exact_values.h"
+#include "optimize/exact_values.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "plan/layers.h"
+#include "optimize/layers.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,4 +1,4 @@
-#include "verify/samples.h"
+#include "data/samples.h"
 
 #include <algorithm>
 #include <cmath>
@@ -8,8 +8,8 @@
 #include "base/parallel.h"
 #include "base/strided.h"
 #include "base/text.h"
+#include "data/audio.h"
 #include "formats/numpy/numpy.h"
-#include "verify/audio.h"
 
 namespace snugfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "verify/log_mel.h"
+#include "data/log_mel.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codec/weight_codes.h"
-#include "plan/plan.h"
+#include "optimize/plan.h"
 
 namespace snugfit {
 

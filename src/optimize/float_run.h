@@ -7,7 +7,7 @@
 #include "codec/input_moments.h"
 #include "engine/walker.h"
 #include "graph/output_kinds.h"
-#include "plan/layers.h"
+#include "optimize/layers.h"
 
 namespace snugfit {
 

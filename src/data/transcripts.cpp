@@ -1,4 +1,4 @@
-#include "verify/transcripts.h"
+#include "data/transcripts.h"
 
 #include <algorithm>
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/plan.h"
+#include "optimize/plan.h"
 
 /// The choices that a search has, and the order in which they pay.
 namespace snugfit {

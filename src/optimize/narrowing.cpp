@@ -1,4 +1,4 @@
-#include "plan/narrowing.h"
+#include "optimize/narrowing.h"
 
 #include <algorithm>
 #include <cmath>

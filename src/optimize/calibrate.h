@@ -3,8 +3,8 @@
 #include <map>
 
 #include "engine/spool.h"
-#include "plan/float_run.h"
-#include "plan/plan.h"
+#include "optimize/float_run.h"
+#include "optimize/plan.h"
 #include "snugfit/results.h"
 
 namespace snugfit {

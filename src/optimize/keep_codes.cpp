@@ -1,11 +1,11 @@
-#include "plan/keep_codes.h"
+#include "optimize/keep_codes.h"
 
 #include <cmath>
 
 #include "base/error.h"
 #include "base/floats.h"
 #include "codec/transcode.h"
-#include "plan/survey.h"
+#include "optimize/survey.h"
 
 namespace snugfit {
 namespace {

@@ -1,4 +1,4 @@
-#include "plan/calibrate.h"
+#include "optimize/calibrate.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "plan/sensitivity.h"
+#include "optimize/sensitivity.h"
 
 #include <algorithm>
 #include <unordered_map>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "verify/samples.h"
+#include "data/samples.h"
 
 namespace snugfit {
 
