@@ -7,25 +7,38 @@
 
 namespace snugfit {
 
-Carry::Carry(const std::vector<CarryRule>& rules, const Runner& runner) {
+std::vector<State> carried_pairs(const std::vector<CarryRule>& rules,
+                                 const std::vector<std::string>& inputs,
+                                 const std::vector<std::string>& outputs) {
+  std::vector<State> pairs;
   for (const CarryRule& rule : rules) {
-    const size_t before = input_of_.size();
-    for (const std::string& output : runner.outputs) {
+    const size_t before = pairs.size();
+    for (const std::string& output : outputs) {
       if (!output.starts_with(rule.output_prefix)) continue;
-      const auto input = std::ranges::find(
-          runner.inputs, rule.input_prefix + output.substr(rule.output_prefix.size()),
-          &TypedName::name);
-      if (input != runner.inputs.end()) input_of_[output] = *input;
+      const std::string input = rule.input_prefix + output.substr(rule.output_prefix.size());
+      if (std::ranges::count(inputs, input) > 0) pairs.push_back({input, output});
     }
-    if (input_of_.size() == before)
+    if (pairs.size() == before)
       fail("--carry {}={} pairs no output with an input", rule.output_prefix, rule.input_prefix);
   }
+  return pairs;
+}
+
+Carry::Carry(const std::vector<CarryRule>& rules, const Runner& runner) {
+  const auto add = [&](const State& state, bool is_by_rule) {
+    pairs_[state.output] = {*std::ranges::find(runner.inputs, state.input, &TypedName::name),
+                            is_by_rule};
+  };
+  for (const State& state : runner.states) add(state, false);
+  for (const State& state : carried_pairs(rules, names_of(runner.inputs), runner.outputs))
+    add(state, true);
 }
 
 Sample Carry::feed(Sample sample) const {
-  for (const auto& [output, input] : input_of_) {
+  for (const auto& [output, pair] : pairs_) {
+    const TypedName& input = pair.input;
     if (const auto state = states_.find(output); state != states_.end()) {
-      sample[input.name] = state->second;
+      if (pair.is_by_rule || !sample.contains(input.name)) sample[input.name] = state->second;
     } else if (!sample.contains(input.name) && input.type.dims && input.type.dtype) {
       // Of the open sizes, the first is taken for a batch and the others for a cache's length.
       Shape shape = input.type.sizes().value_or(Shape{});
@@ -40,7 +53,7 @@ Sample Carry::feed(Sample sample) const {
 }
 
 void Carry::remember(const Sample& outputs) {
-  for (const auto& [output, input] : input_of_) states_[output] = outputs.at(output);
+  for (const auto& [output, pair] : pairs_) states_[output] = outputs.at(output);
 }
 
 Sample sample_for(const std::vector<TypedName>& inputs, const Carry& carry, const Samples& samples,

@@ -8,6 +8,7 @@
 #include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/retype_as_float32.h"
+#include "model/state_record.h"
 
 namespace snugfit {
 namespace {
@@ -30,6 +31,7 @@ GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std
   const bool rounds = computes_in_float16(graph_);
   runtime = Session::runtime_name() + (rounds ? ", with fp16 rounding" : "");
   outputs = graph_.main.outputs;
+  states = states_among(graph_.states, graph_.main.inputs, outputs);
   for (const std::string& name : graph_.main.inputs) {
     inputs.push_back({name, graph_.type_of(name)});
     if (const auto found = graph_.input_defaults.find(name); found != graph_.input_defaults.end())

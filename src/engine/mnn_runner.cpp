@@ -10,6 +10,7 @@
 #include "base/noise.h"
 #include "base/parallel.h"
 #include "engine/mnn_process.h"
+#include "model/state_record.h"
 
 namespace snugfit {
 namespace {
@@ -30,6 +31,7 @@ class MnnRunner final : public Runner {
       input_names.push_back(file.inputs[i].name);
     }
     for (const Port& port : file.outputs) outputs.push_back(port.name);
+    states = states_among(recorded_states(file.metadata), input_names, outputs);
     if (request.noise_as_inputs) draws_ = file.draws;
     std::vector<std::string> draw_names;
     for (const mnn::Draw& draw : draws_)

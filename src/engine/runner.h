@@ -40,6 +40,8 @@ class Runner {
   std::string runtime;  ///< for reports: "ONNX Runtime 1.24.2", "MNN 3.6.1, low memory"
   std::vector<TypedName> inputs;
   std::vector<std::string> outputs;
+  /// Each is among the inputs and the outputs. `Carry` steps through them.
+  std::vector<State> states;
 };
 
 struct RunnerRequest {

@@ -90,8 +90,17 @@ struct Node {
   [[noreturn]] void refuse_attribute(const std::string& key) const;
 };
 
+/// An output of the main graph that is the value of an input on the next call. It starts as zeros.
+struct State {
+  std::string input;
+  std::string output;
+
+  bool operator==(const State&) const = default;
+};
+
 struct Graph {
   Body main;
+  std::vector<State> states;
   /// Every constant, in whichever body it is used. There are no Constant nodes of numbers.
   std::map<std::string, Tensor> constants;
   /// The value that an input takes when the caller does not give it.

@@ -32,6 +32,7 @@ SizeChoice parse_choice(std::string_view text) {
 }  // namespace
 
 std::string SizeChoice::text() const {
+  if (is_range && sizes[1] < 0) return fmt::format("{}..", sizes[0]);
   return sizes.empty() ? "?" : fmt::to_string(fmt::join(sizes, is_range ? ".." : "|"));
 }
 

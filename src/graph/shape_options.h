@@ -9,7 +9,7 @@ namespace snugfit {
 
 /// What --shape says of one axis: "128", "128|256", "1..512", or "?", which has no sizes.
 struct SizeChoice {
-  Shape sizes;  ///< of a range, its two ends
+  Shape sizes;  ///< of a range, its two ends; a negative second one is no limit
   bool is_range = false;
 
   /// Negative if it is left to run time.

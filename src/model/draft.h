@@ -6,6 +6,7 @@
 
 #include "base/staged_output.h"
 #include "base/tensor.h"
+#include "model/version.h"
 
 namespace snugfit {
 
@@ -63,8 +64,8 @@ class Draft {
 
   /// For each constant of the model, the bytes of its values, scales and palettes.
   std::vector<int64_t> constant_bytes;
-  std::string minimum_os;
-  std::string minimum_runtime;  ///< as in `Model`
+  Version minimum_os;
+  Version minimum_runtime;  ///< as in `Model`
   std::vector<std::string> warnings;
 
  private:

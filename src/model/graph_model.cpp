@@ -142,20 +142,6 @@ int64_t size_of_parts(const Compression& compression) {
   return bytes;
 }
 
-std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names) {
-  std::vector<Port> ports;
-  for (const std::string& name : names) {
-    const ValueType type = graph.type_of(name);
-    Port& port =
-        ports.emplace_back(Port{name, type.dtype ? std::string(name_of(*type.dtype)) : "other"});
-    for (const Dim& dim : type.dims.value_or(std::vector<Dim>()))
-      port.shape.push_back(dim.is_known() ? fmt::to_string(dim.size)
-                           : dim.symbol.empty() || dim.symbol.starts_with("unk__") ? "?"
-                                                                                   : dim.symbol);
-  }
-  return ports;
-}
-
 std::vector<std::string> unread_input_warnings(const Graph& graph) {
   const GraphIndex index(graph);
   std::vector<std::string> warnings;
@@ -176,6 +162,7 @@ GraphModel::GraphModel(Graph graph) : graph_(std::move(graph)) {
   metadata = graph_.metadata;
   inputs = ports_of(graph_, graph_.main.inputs);
   outputs = ports_of(graph_, graph_.main.outputs);
+  states = state_ports_of(graph_);
 }
 
 }  // namespace snugfit

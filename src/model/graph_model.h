@@ -13,7 +13,6 @@ namespace snugfit {
 /// tool's quantized weight are listed as that weight, and its scales and zero points as its parts.
 std::vector<Constant> list_graph_constants(const Graph& graph);
 int64_t size_of_parts(const Compression& compression);
-std::vector<Port> ports_of(const Graph& graph, const std::vector<std::string>& names);
 
 std::vector<std::string> unread_input_warnings(const Graph& graph);
 

@@ -10,7 +10,8 @@
 #include "base/tensor.h"
 #include "codec/matrix.h"
 #include "graph/graph.h"
-#include "snugfit/port.h"
+#include "model/ports.h"
+#include "model/version.h"
 
 namespace snugfit {
 
@@ -73,12 +74,12 @@ class Model {
   /// Everything that was read. No output may replace any of it.
   std::vector<fs::path> files;
   std::vector<Constant> constants;
-  std::vector<Port> inputs;
-  std::vector<Port> outputs;
-  std::vector<Port> states;
-  std::string minimum_os;
+  std::vector<ModelPort> inputs;
+  std::vector<ModelPort> outputs;
+  std::vector<ModelPort> states;
+  Version minimum_os;
   /// The oldest ONNX Runtime or MNN that runs it, such as "MNN 3.4". Empty for other formats.
-  std::string minimum_runtime;
+  Version minimum_runtime;
   std::vector<std::string> warnings;
 
   /// What checkpoints carry beside tensors. "config" and "extra" hold JSON.

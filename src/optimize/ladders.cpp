@@ -67,7 +67,7 @@ Plan add_ladders(const Model& model, const Writer& writer, const PlanRequest& re
   if (request.neural_engine || !can_store(writer, parse_scheme("int3")))
     names.insert(names.end(), kScaledPalettes.begin(), kScaledPalettes.end());
   std::optional<Plan> base;
-  std::string minimum_os;
+  Version minimum_os;
   std::vector<std::vector<Rung>> rungs(model.constants.size());
   for (const std::string_view name : names) {
     PlanRequest uniform = request;

@@ -33,15 +33,15 @@ Source source_of(ModelPart part, const Model& checkpoint) {
 }
 
 /// As --shape would give them, for the inputs whose sizes are all numbers, lists or ranges.
-std::vector<std::string> input_shapes(const Sources& sources) {
-  const auto is_sizes = [](const std::string& text) {
-    return text.find_first_not_of("0123456789|.") == std::string::npos && !text.ends_with('.');
+std::vector<ShapeOption> input_shapes(const Sources& sources) {
+  const auto is_bounded = [](const SizeChoice& axis) {
+    return !axis.sizes.empty() && axis.sizes.back() >= 0;
   };
-  std::vector<std::string> shapes;
+  std::vector<ShapeOption> shapes;
   for (const Source& source : sources.models)
-    for (const Port& port : source.model->inputs)
-      if (!port.shape.empty() && std::ranges::all_of(port.shape, is_sizes))
-        shapes.push_back(fmt::format("{}={}", port.name, fmt::join(port.shape, "x")));
+    for (const ModelPort& port : source.model->inputs)
+      if (!port.sizes.empty() && std::ranges::all_of(port.sizes, is_bounded))
+        shapes.push_back({port.name, port.sizes});
   return shapes;
 }
 
@@ -83,8 +83,7 @@ Sources built_in_parts(Sources sources, const ReadRequest& request) {
 
 Sources built_like(Sources sources, const Sources& exported, const ReadRequest& request) {
   ReadRequest sized = request;
-  if (request.settings.shapes.empty())
-    sized.settings.shapes = parse_shape_options(input_shapes(exported));
+  if (request.settings.shapes.empty()) sized.settings.shapes = input_shapes(exported);
   if (exported.models.size() > 1) return built_in_parts(std::move(sources), sized);
   for (Source& source : sources.models) {
     std::optional<BuiltModel> built = build(source, sized);

@@ -2,26 +2,25 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "data/carry.h"
 
 namespace snugfit {
 namespace {
 
-bool has_shape_of(const Port& a, const Port& b) {
-  return std::ranges::equal(a.shape, b.shape, [](const std::string& x, const std::string& y) {
-    return x == y || !parse_integer(x) || !parse_integer(y);
+bool has_shape_of(const ModelPort& a, const ModelPort& b) {
+  return std::ranges::equal(a.sizes, b.sizes, [](const SizeChoice& x, const SizeChoice& y) {
+    return x.fixed_size() == y.fixed_size() || x.fixed_size() < 0 || y.fixed_size() < 0;
   });
 }
 
 std::optional<Chain> link(const std::vector<ModelPtr>& models, size_t first, size_t second) {
   Chain chain{first, second};
-  const std::vector<Port>& outputs = models[first]->outputs;
-  for (const Port& input : models[second]->inputs) {
+  const std::vector<ModelPort>& outputs = models[first]->outputs;
+  for (const ModelPort& input : models[second]->inputs) {
     auto output = std::ranges::find(outputs, input.name, &Port::name);
     if (output == outputs.end() && input.shape.size() > 1)
-      output = std::ranges::find_if(outputs,
-                                    [&](const Port& port) { return has_shape_of(port, input); });
+      output = std::ranges::find_if(
+          outputs, [&](const ModelPort& port) { return has_shape_of(port, input); });
     if (output == outputs.end()) return std::nullopt;
     chain.output_for_input[input.name] = output->name;
   }

@@ -3,39 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/suggestions.h"
-#include "base/text.h"
 #include "data/carry.h"
-#include "formats/formats.h"
 #include "pipeline/conversion.h"
-#include "pipeline/option_checks.h"
-#include "pipeline/protected_files.h"
-#include "pipeline/verify.h"
 #include "verify/names.h"
 
 namespace snugfit {
 namespace {
-
-void drop_tensors(const std::vector<std::string>& patterns, std::vector<Source>& sources) {
-  for (const std::string& pattern : patterns) {
-    size_t dropped = 0;
-    const auto matches = [&](const std::string& name) { return matches_glob(pattern, name); };
-    for (const Source& source : sources) {
-      for (Constant& constant : source.model->constants) {
-        dropped += std::erase_if(constant.aliases, matches);
-        if (!matches(constant.name) || constant.aliases.empty()) continue;
-        constant.name = constant.aliases.front();
-        constant.aliases.erase(constant.aliases.begin());
-        ++dropped;
-      }
-      dropped += std::erase_if(source.model->constants,
-                               [&](const Constant& c) { return matches(c.name); });
-    }
-    if (dropped == 0)
-      fail("--drop {} matches no tensor{}; \"snugfit inspect\" lists their names", pattern,
-           did_you_mean_glob(pattern, tensor_names(sources, /*weights_only=*/false)));
-  }
-}
 
 /// Each input gets its array. Carried states are those that the float model gives.
 FittedSamples fitted(const Samples& samples, const Model& source, const Graph& graph,
@@ -63,28 +36,11 @@ FittedSamples fitted(const Samples& samples, const Model& source, const Graph& g
 
 }  // namespace
 
-Inputs::Inputs(Sources opened, const Format* format, const WriteRequest& request,
-               const Monitor& monitor)
-    : sources(std::move(opened)),
-      components(component_names(sources.models)),
+Inputs::Inputs(PreparedModels models, const WriteRequest& request, const Monitor& monitor)
+    : PreparedModels(std::move(models)),
       request_(request),
       monitor_(monitor),
-      data_(sources.models.size()) {
-  require_options_suit_sources(sources.models, request);
-  drop_tensors(request.drop, sources.models);
-  require_judged_outputs(sources.models, request);
-  for (const Source& source : sources.models) {
-    files.insert(files.end(), source.model->files.begin(), source.model->files.end());
-    in_context(source.model->path.native(), [&] {
-      const Format& target = format != nullptr ? *format : writable_format(source.model->format);
-      require_options_suit_format(*source.model, target, request);
-      prepared.emplace_back(source, target, source.own_request(request));
-    });
-  }
-  std::ranges::move(
-      files_within({request.recipe, request.inputs, request.calibrate, request.truth}),
-      std::back_inserter(files));
-}
+      data_(sources.models.size()) {}
 
 const std::vector<ModelPtr>& Inputs::runnable() {
   if (runnable_.empty()) {
@@ -146,12 +102,12 @@ void Inputs::split_calibration_data(size_t model) {
         "has not seen",
         all.origin);
   // Spread evenly; but steps that carry a state stay in order, so the last ones are held out.
+  const bool are_steps = !request_.carry.empty() || !runnable_[model]->states.empty();
   const size_t held = std::clamp<size_t>(count / 8, 1, kMostHeldOut);
   data.fitting = data.held_out = Samples{
       .origin = fmt::format("the held-out part of {}", all.origin), .recordings = all.recordings};
   for (size_t i = 0; i < count; ++i) {
-    const bool is_held =
-        request_.carry.empty() ? (i + 1) * held / count > i * held / count : i + held >= count;
+    const bool is_held = are_steps ? i + held >= count : (i + 1) * held / count > i * held / count;
     Samples& part = is_held ? *data.held_out : *data.fitting;
     part.samples.push_back(all.samples[i]);
     part.names.push_back(all.names[i]);

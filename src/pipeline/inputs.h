@@ -6,7 +6,7 @@
 
 #include "optimize/float_run.h"
 #include "pipeline/chain.h"
-#include "pipeline/job.h"
+#include "pipeline/prepare_models.h"
 #include "verify/judge.h"
 
 namespace snugfit {
@@ -14,19 +14,11 @@ namespace snugfit {
 /// The indices of one model, or of the two of a chain in the order that they run.
 using Group = std::vector<size_t>;
 
-/// Some models, made ready for writing, and what is learnt about them from the user's data. All the
-/// variants of a sweep share it.
-class Inputs {
+/// The prepared models, and what is learnt about them from the user's data, each thing when it is
+/// first asked for. All the variants of a sweep share it.
+class Inputs : public PreparedModels {
  public:
-  /// A null `format` keeps each model's own.
-  Inputs(Sources sources, const Format* format, const WriteRequest& request,
-         const Monitor& monitor);
-
-  Sources sources;
-  std::vector<std::string> components;
-  std::deque<Prepared> prepared;
-  /// Everything that is read, which no output may replace.
-  std::vector<fs::path> files;
+  Inputs(PreparedModels models, const WriteRequest& request, const Monitor& monitor);
 
   bool has_data() const { return request_.has_data(); }
   /// The sources, as models that can be run.

@@ -10,11 +10,11 @@ ModelInfo inspect_model(const fs::path& path, const ReadRequest& request) {
   ModelInfo info{.path = model->path,
                  .format = model->format,
                  .bytes = model->size_bytes(),
-                 .minimum_os = model->minimum_os,
-                 .minimum_runtime = model->minimum_runtime,
-                 .inputs = model->inputs,
-                 .outputs = model->outputs,
-                 .states = model->states,
+                 .minimum_os = model->minimum_os.name,
+                 .minimum_runtime = model->minimum_runtime.name,
+                 .inputs = {model->inputs.begin(), model->inputs.end()},
+                 .outputs = {model->outputs.begin(), model->outputs.end()},
+                 .states = {model->states.begin(), model->states.end()},
                  .warnings = model->warnings};
   for (const Constant& constant : model->constants) info.tensors.push_back(tensor_info(constant));
   list_foreign_weights(*model, info.tensors);

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/codec.h"
-#include "pipeline/conversion.h"
 #include "pipeline/foreign_listing.h"
 #include "verify/names.h"
 
@@ -39,13 +38,6 @@ void note_error(WriteResult& result, const std::string& tensor, double error) {
 }
 
 }  // namespace
-
-Prepared::Prepared(const Source& source, const Format& format, const WriteRequest& request)
-    : source(source.model),
-      format(format),
-      model(model_for_format(source.model, format, request)),
-      writer(format.writer(model, request.settings)),
-      surveys(model) {}
 
 Job::Job(Prepared& prepared, Plan plan)
     : prepared_(prepared), plan_(std::move(plan)), errors_(plan_.decisions.size()) {
@@ -143,7 +135,7 @@ void Job::check_structure(const Model& written) const {
                               : found->second != constant.values.count())
       fail("tensor \"{}\" is missing or has another size", constant.name);
   }
-  const auto same_names = [](const std::vector<Port>& a, const std::vector<Port>& b) {
+  const auto same_names = [](const std::vector<ModelPort>& a, const std::vector<ModelPort>& b) {
     return std::ranges::equal(a, b, {}, &Port::name, &Port::name);
   };
   if (format().has_graph && !(same_names(written.inputs, prepared_.model->inputs) &&
@@ -179,6 +171,11 @@ TensorResult Job::tensor_result(size_t index) const {
   return tensor;
 }
 
+Version Job::minimum_os_before() const {
+  const Model& source = *prepared_.source;
+  return source.format == format().name ? source.minimum_os : Version();
+}
+
 WriteResult Job::result(const fs::path& output) const {
   const Model& source = *prepared_.source;
   WriteResult result{.input = source.path,
@@ -186,9 +183,9 @@ WriteResult Job::result(const fs::path& output) const {
                      .format = std::string(format().name),
                      .bytes_before = source.size_bytes(),
                      .bytes_after = draft_.size_bytes(),
-                     .minimum_os_before = source.format == format().name ? source.minimum_os : "",
-                     .minimum_os = draft_.minimum_os,
-                     .minimum_runtime = draft_.minimum_runtime,
+                     .minimum_os_before = minimum_os_before().name,
+                     .minimum_os = draft_.minimum_os.name,
+                     .minimum_runtime = draft_.minimum_runtime.name,
                      .calibration = calibrated_ ? std::optional(calibrated_->result) : std::nullopt,
                      .warnings = prepared_.model->warnings};
   result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
@@ -216,12 +213,6 @@ void add_up_models(WriteResult& result) {
     result.bytes_before += model.bytes_before;
     result.bytes_after += model.bytes_after;
     result.format = model.format;
-    // Releases compare as their names do.
-    result.minimum_os_before = std::max(result.minimum_os_before, model.minimum_os_before);
-    result.minimum_os = std::max(result.minimum_os, model.minimum_os);
-    result.minimum_runtime =
-        std::max(result.minimum_runtime, model.minimum_runtime,
-                 [](const auto& a, const auto& b) { return natural_key(a) < natural_key(b); });
     total +=
         {std::pow(model.weight_error.value_or(0), 2) * model.squared_signal, model.squared_signal};
     if (model.worst_error) note_error(result, model.worst_tensor, *model.worst_error);

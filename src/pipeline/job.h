@@ -15,7 +15,13 @@ namespace snugfit {
 
 /// A source made ready for one output format. Jobs that differ only in their schemes share it.
 struct Prepared {
-  Prepared(const Source& source, const Format& format, const WriteRequest& request);
+  Prepared(ModelPtr source, const Format& format, const ModelPtr& model,
+           std::unique_ptr<Writer> writer)
+      : source(std::move(source)),
+        format(format),
+        model(model),
+        writer(std::move(writer)),
+        surveys(model) {}
 
   ModelPtr source;
   const Format& format;
@@ -24,7 +30,7 @@ struct Prepared {
   Surveys surveys;
 };
 
-/// One model on its way to one output: planned and laid out at once, written on planning.
+/// One model on its way to one output: a plan, and the files that are laid out from it.
 class Job {
  public:
   Job(Prepared& prepared, Plan plan);
@@ -39,7 +45,9 @@ class Job {
   void calibrate(const FloatRun& run, const Monitor& monitor);
   /// Writes the output under a hidden name, and gives it as it reads back.
   ModelPtr write(const StagedOutput& output, std::string_view stage, const Monitor& monitor);
-  /// It has errors once the output is written.
+  /// Empty if the source is of another format.
+  Version minimum_os_before() const;
+  /// Quantization errors are filled in by write().
   WriteResult result(const fs::path& output) const;
 
  private:

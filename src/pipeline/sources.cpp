@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "formats/formats.h"
 #include "model/foreign_weights.h"
+#include "model/int8_pairs.h"
 #include "pipeline/option_checks.h"
 
 namespace snugfit {

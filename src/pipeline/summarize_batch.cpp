@@ -26,6 +26,21 @@ std::vector<std::string> warnings_about(const Batch& batch, const Verdicts& verd
   return warnings;
 }
 
+/// A folder needs the latest release that any of its models needs.
+void state_minimum_versions(const Jobs& jobs, WriteResult& folder) {
+  Version os_before;
+  Version os;
+  Version runtime;
+  for (const auto& job : jobs) {
+    os_before = std::max(os_before, job->minimum_os_before());
+    os = std::max(os, job->draft().minimum_os);
+    runtime = std::max(runtime, job->draft().minimum_runtime);
+  }
+  folder.minimum_os_before = os_before.name;
+  folder.minimum_os = os.name;
+  folder.minimum_runtime = runtime.name;
+}
+
 }  // namespace
 
 WriteResult summarize_batch(const Batch& batch, const Verdicts& verdicts, const Inputs& inputs,
@@ -45,6 +60,7 @@ WriteResult summarize_batch(const Batch& batch, const Verdicts& verdicts, const 
   for (const auto& [group, verdict] : verdicts)
     if (group.size() > 1) folder.comparison = verdict;
   add_up_models(folder);
+  state_minimum_versions(batch.choice.jobs, folder);
   folder.input = fs::path(folder.models.front().input).parent_path();
   for (const fs::path& file : batch.side_files) {
     folder.side_files.push_back(file.filename());

@@ -22,7 +22,7 @@ SweepResult sweep_models(const std::vector<fs::path>& models, const fs::path& ou
   const Format* format = request.format;
   Sources sources = open_sources(models, request);
   if (format != nullptr && format->has_graph) sources = built_in_parts(std::move(sources), request);
-  Inputs inputs(std::move(sources), format, request, monitor);
+  Inputs inputs(prepare_models(std::move(sources), format, request), request, monitor);
   std::vector<Batch> batches;
   for (const VariantRequest& variant : variants) {
     request.rules.scheme = variant.scheme;

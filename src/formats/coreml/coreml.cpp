@@ -16,7 +16,7 @@ class PackageWriter final : public Writer {
     if (settings.target.empty()) return;
     target_ = parse_target(settings.target);
     if (*target_ < package_->version)
-      fail("needs {} already, so it cannot be made to run on {}", package_->minimum_os,
+      fail("needs {} already, so it cannot be made to run on {}", package_->minimum_os.name,
            minimum_os(*target_));
   }
 

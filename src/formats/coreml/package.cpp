@@ -73,52 +73,51 @@ std::set<fs::path> load_blobs(const fs::path& root, Package& package) {
   return relative_paths;
 }
 
-std::vector<std::string> dimension_texts(const pb::ArrayFeature& array) {
-  std::vector<std::string> texts;
-  for (const auto& range : array.ranged().ranges())
-    texts.push_back(std::cmp_equal(range.lower(), range.upper()) ? fmt::to_string(range.lower())
-                    : range.upper() < 0 ? fmt::format("{}..", range.lower())
-                                        : fmt::format("{}..{}", range.lower(), range.upper()));
-  if (!texts.empty()) return texts;
+/// Gives the port the sizes that the description lists, if it lists any.
+void take_described_sizes(const pb::ArrayFeature& array, ModelPort& port) {
+  if (array.ranged().ranges().empty() && array.shape().empty()) return;
+  port.set_shape({});
+  for (const auto& range : array.ranged().ranges()) {
+    const auto lower = static_cast<int64_t>(range.lower());
+    port.add_axis(lower == range.upper() ? SizeChoice{{lower}}
+                                         : SizeChoice{{lower, range.upper()}, /*is_range=*/true});
+  }
+  if (!port.sizes.empty()) return;
   for (int axis = 0; axis < array.shape_size(); ++axis) {
     std::set<int64_t> sizes{array.shape(axis)};
     for (const auto& shape : array.enumerated().shapes())
       if (axis < shape.sizes_size()) sizes.insert(shape.sizes(axis));
-    texts.push_back(fmt::to_string(fmt::join(sizes, "|")));
+    port.add_axis({Shape(sizes.begin(), sizes.end())});
   }
-  return texts;
 }
 
-Port port_of(const pb::Feature& feature, const pb::Function& function,
-             const std::string& function_name) {
-  Port port{.name = feature.name(), .dtype = "other", .function = function_name};
+ModelPort port_of(const pb::Feature& feature, const pb::Function& function,
+                  const std::string& function_name) {
+  ModelPort port{{.name = feature.name(), .dtype = "other", .function = function_name}};
   const auto take_type = [&](const pb::NamedType& declared) {
     const auto var =
         declared.name() == port.name ? var_of(port.name, declared.type()) : std::nullopt;
     if (!var) return;
     port.dtype = feature.type().has_image() ? "image" : name_of(var->dtype);
-    port.shape.clear();
-    for (const int64_t size : var->shape)
-      port.shape.push_back(size == kUnknownSize ? "?" : fmt::to_string(size));
+    port.set_shape(var->shape);
   };
   std::ranges::for_each(function.inputs(), take_type);
   for (const pb::Operation& op : function.blocks(0).value().operations())
     std::ranges::for_each(op.outputs(), take_type);
-  if (auto texts = dimension_texts(feature.type().array()); !texts.empty())
-    port.shape = std::move(texts);
+  take_described_sizes(feature.type().array(), port);
   return port;
 }
 
 /// A pipeline has no function, so only its description tells the type.
-Port pipeline_port(const pb::Feature& feature) {
-  Port port{.name = feature.name(), .dtype = "other"};
+ModelPort pipeline_port(const pb::Feature& feature) {
+  ModelPort port{{.name = feature.name(), .dtype = "other"}};
   if (feature.type().has_image()) {
     const pb::FeatureType::Image& image = feature.type().image();
     port.dtype = "image";
-    port.shape = {fmt::to_string(image.height()), fmt::to_string(image.width())};
+    port.set_shape({image.height(), image.width()});
   } else if (const std::optional<DType> dtype = array_type(feature.type().array().data_type())) {
     port.dtype = name_of(*dtype);
-    port.shape = dimension_texts(feature.type().array());
+    take_described_sizes(feature.type().array(), port);
   }
   return port;
 }
@@ -131,7 +130,7 @@ void add_ports(const Interface& interface, const std::string& name, bool is_one_
       std::ranges::find_if(functions, [&](const auto& f) { return f.key() == name; });
   if (function == functions.end())
     fail("describes the function \"{}\", which its program lacks", name);
-  const auto add = [&](const auto& features, std::vector<Port>& ports) {
+  const auto add = [&](const auto& features, std::vector<ModelPort>& ports) {
     for (const pb::Feature& feature : features)
       ports.push_back(port_of(feature, function->value(), is_one_of_several ? name : ""));
   };
@@ -178,7 +177,7 @@ std::shared_ptr<Package> read_package(const fs::path& path) {
 void describe_package(Package& package) {
   package.format = "mlpackage";
   package.metadata = read_metadata(*package.spec);
-  package.minimum_os = minimum_os(package.version);
+  package.minimum_os = {package.version, minimum_os(package.version)};
   const pb::Description& description = package.spec->description();
   if (pipeline_of(*package.spec) != nullptr) {
     std::ranges::transform(description.inputs(), std::back_inserter(package.inputs), pipeline_port);

@@ -284,7 +284,7 @@ Draft rewrite_package(const Package& package, const std::vector<Assignment>& ass
   }
   files.close();
   cover_stage_versions(*spec);
-  draft.minimum_os = minimum_os(version);
+  draft.minimum_os = {version, minimum_os(version)};
 
   for (const auto& [path, bytes] : package.other_files)
     if (!files.has(path)) draft.append(draft.add_file(path), bytes);

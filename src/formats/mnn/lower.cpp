@@ -11,6 +11,7 @@
 #include "graph/passes/float32_islands.h"
 #include "graph/passes/passes.h"
 #include "model/graph_model.h"
+#include "model/state_record.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -212,6 +213,7 @@ std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const 
   model->format = "mnn";
   model->metadata = graph.metadata;
   model->metadata.erase(kKeepFloat32);
+  record_states(graph.states, model->metadata);
   model->inputs = ports_of(graph, graph.main.inputs);
   model->outputs = ports_of(graph, graph.main.outputs);
   model->warnings.assign(lowerer.warnings.begin(), lowerer.warnings.end());

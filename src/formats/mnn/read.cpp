@@ -11,6 +11,7 @@
 #include "formats/mnn/read_constants.h"
 #include "formats/mnn/runtime_needs.h"
 #include "formats/mnn/schema.h"
+#include "model/state_record.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -30,8 +31,7 @@ void add_input(const TableView& parameters, const std::string& name, bool is_our
                           : DType::Float32;
   Shape sizes = parameters.integers(input_field::Dims);
   if (sizes.size() > limits::kRank) fail("the input \"{}\" has {} axes", name, sizes.size());
-  Port& port = model.inputs.emplace_back(Port{name, std::string(name_of(dtype))});
-  for (const int64_t size : sizes) port.shape.push_back(size < 0 ? "?" : fmt::to_string(size));
+  model.inputs.emplace_back(ModelPort{{name, std::string(name_of(dtype))}}).set_shape(sizes);
   // MNNConvert declares an open batch as 1.
   if (!is_ours && !sizes.empty() && sizes.front() == 1) sizes.front() = -1;
   model.input_types.push_back(parameters.has(input_field::Dims) ? ValueType::of(dtype, sizes)
@@ -70,9 +70,10 @@ void read_main_graph(const TableView& net, bool is_ours, File& model) {
   // Where draws are marked, MNN's random ops are only their raw material.
   if (!marked_draws.empty()) model.draws = std::move(marked_draws);
   // The file says nothing of their types.
-  for (const std::string& name : net.texts(net_field::OutputNames)) model.outputs.push_back({name});
+  for (const std::string& name : net.texts(net_field::OutputNames))
+    model.outputs.push_back({{name}});
   if (model.outputs.empty())
-    for (const int64_t index : unread) model.outputs.push_back({names[index]});
+    for (const int64_t index : unread) model.outputs.push_back({{names[index]}});
 }
 
 bool has_half_scales(const TableView& op) {
@@ -83,7 +84,7 @@ bool has_half_scales(const TableView& op) {
   return quantized && quantized->scalar<uint8_t>(quantized_field::ScalesAreHalf) != 0;
 }
 
-std::string minimum_runtime(const TableView& net) {
+Version minimum_runtime(const TableView& net) {
   RuntimeNeeds needs;
   for (const TableView& op : net.tables(net_field::Ops)) {
     needs.add_op(op.scalar<int32_t>(op_field::Type), op.integers(op_field::Inputs),
@@ -95,7 +96,7 @@ std::string minimum_runtime(const TableView& net) {
     if (std::ranges::any_of(subgraph.tables(subgraph_field::Ops), has_half_scales))
       needs.has_half_scales = true;
   }
-  return needs.text();
+  return needs.version();
 }
 
 }  // namespace
@@ -128,6 +129,10 @@ std::shared_ptr<File> read_file(const fs::path& path) {
   const bool is_ours = extra && extra->text(extra_field::Name) == kProducer;
   if (extra) model->metadata = read_metadata(*extra);
   read_main_graph(net, is_ours, *model);
+  for (const State& state : recorded_states(model->metadata))
+    if (const auto port = std::ranges::find(model->inputs, state.input, &Port::name);
+        port != model->inputs.end())
+      model->states.push_back(*port);
   if (is_ours) model->minimum_runtime = minimum_runtime(net);
   read_constants(net, path, is_ours, *model);
   return model;

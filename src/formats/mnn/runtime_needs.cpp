@@ -38,9 +38,10 @@ void RuntimeNeeds::add_op(int32_t type, const Shape& inputs, const Shape& output
     known_before_running_.insert(outputs.begin(), outputs.end());
 }
 
-std::string RuntimeNeeds::text() const {
-  const std::string version = has_half_scales ? "MNN 3.6" : has_subgraphs ? "MNN 3.4" : "MNN 3.2";
-  return has_subgraphs || has_sizes_from_values_ ? version + ", Module API" : version;
+Version RuntimeNeeds::version() const {
+  const int minor = has_half_scales ? 6 : has_subgraphs ? 4 : 2;
+  const char* api = has_subgraphs || has_sizes_from_values_ ? ", Module API" : "";
+  return {minor, "MNN 3." + std::to_string(minor) + api};
 }
 
 }  // namespace snugfit::mnn

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/shape.h"
+#include "model/version.h"
 
 namespace snugfit::mnn {
 
@@ -14,7 +15,7 @@ class RuntimeNeeds {
   /// Takes each op of the main graph in turn, with the numbers of its tensors.
   void add_op(int32_t type, const Shape& inputs, const Shape& outputs);
   /// Such as "MNN 3.2" or "MNN 3.4, Module API".
-  std::string text() const;
+  Version version() const;
 
   bool has_subgraphs = false;
   bool has_half_scales = false;  ///< in a convolution

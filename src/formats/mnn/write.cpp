@@ -142,7 +142,7 @@ class FileLayout {
         .integer(field::HasOffsets, form.has_offsets() ? form.blocks() : 0)
         .flag(field::WideDims, form.has_wide_dims())
         .flag(field::ScalesAreHalf, is_half);
-    if (is_half) draft_.minimum_os = "MNN 3.6";
+    if (is_half) draft_.minimum_os = {6, "MNN 3.6"};
     has_half_scales_ = has_half_scales_ || is_half;
     const size_t codes = piece(*op.rows, Part::Codes, 1, true);
     const size_t scales = piece(*op.rows, Part::Scales, is_half ? 2 : 4);
@@ -289,12 +289,12 @@ class FileLayout {
     return table;
   }
 
-  std::string minimum_runtime() const {
+  Version minimum_runtime() const {
     RuntimeNeeds needs;
     needs.has_subgraphs = net_.graphs.size() > 1;
     needs.has_half_scales = has_half_scales_;
     for (const Op& op : net_.graphs.front().ops) needs.add_op(op.kind.type, op.inputs, op.outputs);
-    return needs.text();
+    return needs.version();
   }
 
   void place(Structure structure) {

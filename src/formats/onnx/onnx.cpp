@@ -25,9 +25,9 @@ bool uses_runtime_ops(const Graph& graph) {
   return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
 }
 
-std::string opset_text(const Graph& graph) {
-  std::string text = fmt::format("opset {}", graph.opset());
-  return uses_runtime_ops(graph) ? text + " and ONNX Runtime's ops" : text;
+Version opset_version(const Graph& graph) {
+  const char* others = uses_runtime_ops(graph) ? " and ONNX Runtime's ops" : "";
+  return {static_cast<int>(graph.opset()), fmt::format("opset {}{}", graph.opset(), others)};
 }
 
 /// Its graph has plain constants. Compressed weights are taken out of their decoding nodes on
@@ -37,7 +37,7 @@ class OnnxModel final : public GraphModel {
   OnnxModel(Graph plain, Graph written, int64_t ir_version)
       : GraphModel(std::move(plain)), written_(std::move(written)) {
     format = "onnx";
-    minimum_os = opset_text(written_);
+    minimum_os = opset_version(written_);
     minimum_runtime = onnx_format::minimum_runtime(written_, ir_version);
   }
 
@@ -166,7 +166,7 @@ class OnnxWriter final : public Writer {
     }
     if (!encodings.empty()) raise_opset(graph, {.infer_types = infer_types});
     add_decoding_nodes(graph, encodings, standard_ops_);
-    draft.minimum_os = opset_text(graph);
+    draft.minimum_os = opset_version(graph);
     draft.minimum_runtime = minimum_runtime(graph, ir_version_of(graph));
     lay_out_file(graph, std::move(groups), draft);
     return draft;

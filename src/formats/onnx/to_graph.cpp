@@ -8,6 +8,7 @@
 #include "formats/onnx/sort_nodes.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "model/state_record.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -85,6 +86,9 @@ class Reader {
     sort_nodes(*model.mutable_graph());
     graph_.main = read_body(*model.mutable_graph(), true);
     settle_defaults(model.ir_version());
+    graph_.states =
+        states_among(recorded_states(graph_.metadata), graph_.main.inputs, graph_.main.outputs);
+    graph_.metadata.erase(kStatesKey);
     model.clear_graph();
     model.clear_opset_import();
     model.clear_metadata_props();

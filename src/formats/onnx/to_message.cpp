@@ -6,6 +6,7 @@
 #include "formats/onnx/versions.h"
 #include "formats/onnx/wire.h"
 #include "graph/editing.h"
+#include "model/state_record.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -159,7 +160,9 @@ void add_external_entry(::onnx::TensorProto& tensor, std::string_view key, std::
     opset.set_domain(domain);
     opset.set_version(version);
   }
-  for (const auto& [key, value] : graph.metadata) {
+  std::map<std::string, std::string> metadata = graph.metadata;
+  record_states(graph.states, metadata);
+  for (const auto& [key, value] : metadata) {
     auto& entry = *model.add_metadata_props();
     entry.set_key(key);
     entry.set_value(value);

@@ -109,17 +109,18 @@ int64_t ir_version_of(const Graph& graph) {
   return std::max(is_only_a_stamp ? 0 : model.ir_version(), ir_version_for(graph.opset()));
 }
 
-std::string minimum_runtime(const Graph& graph, int64_t ir_version) {
+Version minimum_runtime(const Graph& graph, int64_t ir_version) {
   const auto release = std::ranges::find_if(kReleases, [&](const Release& each) {
     return each.opset >= graph.opset() && each.ir_version >= ir_version;
   });
   if (release == kReleases.end())
-    return fmt::format("ONNX Runtime newer than 1.{}", kReleases.back().minor);
+    return {kReleases.back().minor + 1,
+            fmt::format("ONNX Runtime newer than 1.{}", kReleases.back().minor)};
   int minor = release->minor;
   for_each_node(graph.main, [&](const Node& node) {
     if (node.domain == kRuntimeDomain) minor = std::max(minor, first_release_with(node));
   });
-  return fmt::format("ONNX Runtime 1.{}", minor);
+  return {minor, fmt::format("ONNX Runtime 1.{}", minor)};
 }
 
 }  // namespace snugfit::onnx_format

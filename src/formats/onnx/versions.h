@@ -3,6 +3,7 @@
 #include <string>
 
 #include "graph/graph.h"
+#include "model/version.h"
 
 /// Which opsets and ops this release knows, and which ONNX Runtime they need.
 namespace snugfit::onnx_format {
@@ -26,6 +27,6 @@ int64_t ir_version_for(int64_t opset);
 int64_t ir_version_of(const Graph& graph);
 
 /// "ONNX Runtime 1.22".
-std::string minimum_runtime(const Graph& graph, int64_t ir_version);
+Version minimum_runtime(const Graph& graph, int64_t ir_version);
 
 }  // namespace snugfit::onnx_format

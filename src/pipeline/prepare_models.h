@@ -1,0 +1,24 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "pipeline/job.h"
+
+namespace snugfit {
+
+/// Some models, each made ready for the writer of its output format.
+struct PreparedModels {
+  Sources sources;
+  std::vector<std::string> components;
+  std::deque<Prepared> prepared;
+  /// Everything that is read, which no output may replace.
+  std::vector<fs::path> files;
+};
+
+/// Checks that the options suit the sources, and converts each that needs it. A null `format` keeps
+/// each model's own.
+PreparedModels prepare_models(Sources sources, const Format* format, const WriteRequest& request);
+
+}  // namespace snugfit
