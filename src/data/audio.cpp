@@ -107,7 +107,7 @@ SoundInput sound_input(const std::vector<TypedName>& inputs, const AudioSettings
         "is audio, but the input \"{}\" takes features; put the model's preprocessor_config.json "
         "beside it, or pass .npz files",
         sound.input->name);
-  const int64_t mels = sound.front_end.emplace(settings.front_end).mels();
+  const int64_t mels = sound.front_end.emplace(LogMel::from_config(settings.front_end)).mels();
   if (sound.shape[1] != mels && sound.shape[2] != mels)
     fail("gives {} mel bands, which the input \"{}\" has no axis for", mels, sound.input->name);
   sound.time_axis = sound.shape[1] == mels ? 2 : 1;

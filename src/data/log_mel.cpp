@@ -10,27 +10,39 @@
 
 namespace snugfit {
 
-LogMel::LogMel(const std::string& config_text) {
+LogMel::LogMel(const FrontEnd& front_end, int64_t sample_rate)
+    : is_whisper_(front_end.kind == FrontEnd::Kind::Whisper),
+      mels_(front_end.mels),
+      hop_(front_end.hop),
+      preemphasis_(is_whisper_ ? 0 : static_cast<float>(front_end.preemphasis)) {
+  const int64_t fft_size = front_end.fft_size;
+  const int64_t size = is_whisper_ ? fft_size : front_end.window_size;
+  if (mels_ < 1 || mels_ > 4096 || fft_size > 8192 || hop_ < 1 || hop_ > fft_size || size < 2 ||
+      size > fft_size)
+    fail("has sizes that no front end has");
+  spectrum_.emplace(hann_window(fft_size, size, is_whisper_ ? size : size - 1), hop_, sample_rate,
+                    mels_);
+}
+
+LogMel LogMel::from_config(const std::string& config_text) {
   const Json config = parse_json(config_text);
-  reading_json("preprocessor_config.json", [&] {
+  return reading_json("preprocessor_config.json", [&] {
     const std::string type = config.value("feature_extractor_type", "");
-    is_whisper_ = type.starts_with("Whisper");
-    if (!is_whisper_ && !type.starts_with("Parakeet") && !type.starts_with("CohereAsr"))
+    const bool is_whisper = type.starts_with("Whisper");
+    if (!is_whisper && !type.starts_with("Parakeet") && !type.starts_with("CohereAsr"))
       fail(
           "its config's feature_extractor_type, \"{}\", is none of Whisper's, Parakeet's and "
-          "Cohere's; pass features as "
-          ".npz files",
+          "Cohere's; pass features as .npz files",
           type);
-    mels_ = config.value("feature_size", type.starts_with("CohereAsr") ? 128 : 80);
-    const int64_t fft_size = config.value("n_fft", is_whisper_ ? 400 : 512);
-    hop_ = config.value("hop_length", 160);
-    preemphasis_ = is_whisper_ ? 0 : config.value("preemphasis", 0.97F);
-    const int64_t size = is_whisper_ ? fft_size : config.value("win_length", 400);
-    if (mels_ < 1 || mels_ > 4096 || fft_size > 8192 || hop_ < 1 || hop_ > fft_size || size < 2 ||
-        size > fft_size)
-      fail("preprocessor_config.json has sizes that no front end has");
-    spectrum_.emplace(hann_window(fft_size, size, is_whisper_ ? size : size - 1), hop_,
-                      config.value("sampling_rate", 16000), mels_);
+    const FrontEnd front_end{
+        .kind = is_whisper ? FrontEnd::Kind::Whisper : FrontEnd::Kind::Nemo,
+        .mels = config.value("feature_size", type.starts_with("CohereAsr") ? 128 : 80),
+        .fft_size = config.value("n_fft", is_whisper ? 400 : 512),
+        .window_size = config.value("win_length", 400),
+        .hop = config.value("hop_length", 160),
+        .preemphasis = is_whisper ? 0 : config.value("preemphasis", 0.97)};
+    return in_context("preprocessor_config.json",
+                      [&] { return LogMel(front_end, config.value("sampling_rate", 16000)); });
   });
 }
 

@@ -6,17 +6,22 @@
 
 #include "base/tensor.h"
 #include "data/mel_spectrum.h"
+#include "model/recognizer.h"
 
 namespace snugfit {
 
-/// The front end of a model that takes features, as its preprocessor_config.json describes it:
-/// Whisper's, or that of the FastConformers (Parakeet, Cohere Transcribe).
+/// The front end of a model that takes features: Whisper's, or that of the FastConformers
+/// (Parakeet, Cohere Transcribe).
 class LogMel {
  public:
-  explicit LogMel(const std::string& config);
+  /// Throws if no front end has these sizes.
+  LogMel(const FrontEnd& front_end, int64_t sample_rate);
+  /// From the text of a preprocessor_config.json.
+  static LogMel from_config(const std::string& config);
 
   int64_t mels() const { return mels_; }
   int64_t samples_for(int64_t frames) const { return (is_whisper_ ? frames : frames - 1) * hop_; }
+  int64_t frames_for(int64_t samples) const { return samples / hop_ + (is_whisper_ ? 0 : 1); }
   /// As [1, mels, frames], padded to `frames` if that is positive. `used` gets the frames of sound.
   Tensor features(std::vector<float> audio, int64_t frames, int64_t& used) const;
 

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "data/carry.h"
+#include "model/port_names.h"
 #include "pipeline/conversion.h"
-#include "verify/names.h"
 
 namespace snugfit {
 namespace {

@@ -11,8 +11,8 @@
 #include "engine/walker.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
+#include "model/port_names.h"
 #include "verify/difference.h"
-#include "verify/names.h"
 
 namespace snugfit {
 namespace {

@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "data/carry.h"
 #include "data/synthetic_samples.h"
+#include "model/port_names.h"
 #include "verify/divergence.h"
-#include "verify/names.h"
 #include "verify/verdict.h"
 #include "verify/word_errors.h"
 

@@ -7,7 +7,7 @@
 #include "base/suggestions.h"
 #include "base/text.h"
 #include "data/carry.h"
-#include "verify/names.h"
+#include "model/port_names.h"
 
 namespace snugfit {
 namespace {

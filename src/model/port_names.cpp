@@ -1,4 +1,4 @@
-#include "verify/names.h"
+#include "model/port_names.h"
 
 #include <algorithm>
 #include <cctype>
