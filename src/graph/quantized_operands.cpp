@@ -1,12 +1,12 @@
 #include "graph/quantized_operands.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/strided.h"
+#include "graph/layers.h"
 #include "graph/op_kinds.h"
 
 namespace snugfit {
@@ -14,20 +14,12 @@ namespace {
 
 constexpr size_t kLongestPath = 4;
 
-/// Empty unless it orders that many axes.
-std::vector<int> order_of(const Node& transpose, int rank) {
-  Shape axes(rank);
-  std::iota(axes.rbegin(), axes.rend(), 0);
-  const Shape order = transpose.get("perm", axes);
-  return std::ranges::is_permutation(order, axes) ? std::vector<int>(order.begin(), order.end())
-                                                  : std::vector<int>();
-}
-
 /// The axis of a node's first input that becomes `axis` of its output.
 int64_t axis_before(const Node& node, int64_t axis, int rank) {
   if (is_any(node, {"Identity", "Cast"})) return axis;
   if (node.is("Gather") && node.integer("axis", 0) == 0 && axis == -1 && rank > 1) return axis;
-  const std::vector<int> order = node.is("Transpose") ? order_of(node, rank) : std::vector<int>();
+  const std::vector<int> order =
+      node.is("Transpose") ? transpose_order(node, rank) : std::vector<int>();
   if (order.empty() || axis < -rank || axis >= rank) fail("its scales cannot be followed");
   return order[(axis + rank) % rank];
 }
@@ -36,27 +28,18 @@ int64_t axis_before(const Node& node, int64_t axis, int rank) {
 
 std::optional<Tensor> constant_behind(const std::string& value, const Graph& graph,
                                       const GraphIndex& index) {
-  std::vector<const Node*> path;
-  const Tensor* constant = graph.constant(value);
-  while (constant == nullptr) {
-    const Node* node = index.producer(path.empty() ? value : path.back()->input(0));
-    if (node == nullptr || !is_any(*node, {"Identity", "Cast", "Transpose"}) ||
-        path.size() == kLongestPath)
-      return std::nullopt;
-    path.push_back(node);
-    constant = graph.constant(node->input(0));
-  }
-  Tensor tensor = *constant;
-  for (const Node* node : path | std::views::reverse) {
+  const std::optional<ConstantView> view = view_constant(value, graph, index);
+  if (!view) return std::nullopt;
+  Tensor tensor = view->values;
+  for (const Node* node : view->path) {
     if (node->is("Cast")) {
       const std::optional<DType> to = onnx_type(node->integer("to", 0));
       if (!to || !is_numeric(*to) || bits_of(*to) < 8 || !is_numeric(tensor.dtype()))
         return std::nullopt;
       tensor = cast(tensor, *to);
     } else if (node->is("Transpose")) {
-      const std::vector<int> order = order_of(*node, tensor.rank());
-      if (order.empty() || bits_of(tensor.dtype()) < 8) return std::nullopt;
-      tensor = permuted(tensor, order);
+      if (bits_of(tensor.dtype()) < 8) return std::nullopt;
+      tensor = permuted(tensor, transpose_order(*node, tensor.rank()));
     }
   }
   return tensor;

@@ -1,43 +1,22 @@
 #include "model/graph_model.h"
 
 #include <algorithm>
-#include <numeric>
+#include <map>
 
 #include "base/error.h"
 #include "codec/transcode.h"
-#include "graph/editing.h"
+#include "graph/layers.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/dequantize.h"
 
 namespace snugfit {
 namespace {
 
-struct Consumer {
-  Role role = Role::Other;
-  int out_axis = 0;
-  int in_axis = 1;
-};
-
-Consumer consumer_of(const Node& node, size_t input, const Shape& shape) {
-  const int rank = static_cast<int>(shape.size());
-  if (node.is("MatMul"))
-    return input == 1 ? Consumer{Role::Product, rank - 1, rank - 2}
-                      : Consumer{Role::Product, rank - 2, rank - 1};
-  if (node.is("Gemm") && input < 2) {
-    const bool rows_are_outputs =
-        (node.integer(input == 1 ? "transB" : "transA", 0) != 0) == (input == 1);
-    return rows_are_outputs ? Consumer{Role::Product} : Consumer{Role::Product, 1, 0};
-  }
-  if (node.is("Einsum")) return {Role::Product};
-  if (node.is("Conv") && input == 1) return {Role::Convolution};
-  // A depthwise one has its channels on the first axis alone.
-  if (node.is("ConvTranspose") && input == 1)
-    return shape[1] == 1 ? Consumer{Role::TransposedConvolution}
-                         : Consumer{Role::TransposedConvolution, 1, 0};
-  if (is_any(node, {"LSTM", "GRU", "RNN"}) && (input == 1 || input == 2) && rank == 3)
-    return {Role::Recurrent, 1, 2};
-  if (node.is("Gather") && input == 0) return {Role::Table};
-  return {};
+Role role_of(const Node& layer) {
+  if (layer.is("Gather")) return Role::Table;
+  if (layer.is("Conv")) return Role::Convolution;
+  if (layer.is("ConvTranspose")) return Role::TransposedConvolution;
+  return is_any(layer, {"LSTM", "GRU", "RNN"}) ? Role::Recurrent : Role::Product;
 }
 
 /// Whether the value is the scale of another tool's codes, in a form that `dequantize` leaves.
@@ -48,32 +27,11 @@ bool scales_codes(const std::string& value, const GraphIndex& index, int depth) 
   });
 }
 
-/// `axes` maps those of `value` to the constant's, which a Transpose may have reordered.
-void add_consumers(const std::string& value, const std::vector<int>& axes, const GraphIndex& index,
-                   Constant& constant, int depth) {
-  constexpr int kLongestDetour = 4;
-  Shape shape;
-  for (const int axis : axes) shape.push_back(constant.values.shape()[axis]);
-  for (const Node* user : index.users(value)) {
-    const Consumer consumer =
-        consumer_of(*user, std::ranges::find(user->inputs, value) - user->inputs.begin(), shape);
-    if (consumer.role != Role::Other) {
-      constant.add_consumer(consumer.role, axes[consumer.out_axis], axes[consumer.in_axis]);
-    } else if (depth < kLongestDetour && is_any(*user, {"Transpose", "Cast", "Identity"})) {
-      std::vector<int> moved;
-      for (const int64_t axis : user->get<Shape>("perm", {}))
-        if (axis >= 0 && axis < std::ssize(axes)) moved.push_back(axes[axis]);
-      if (!std::ranges::is_permutation(moved, axes)) {
-        moved = axes;
-        if (user->is("Transpose")) std::ranges::reverse(moved);
-      }
-      add_consumers(user->output(), moved, index, constant, depth + 1);
-    }
-  }
-}
-
 std::vector<Constant> list_plain_constants(const Graph& graph) {
   const GraphIndex index(graph);
+  std::map<std::string, std::vector<GraphLayer>> layers;
+  for (const GraphLayer& layer : find_layers(graph, index))
+    layers[layer.weight.name].push_back(layer);
   std::vector<Constant> constants;
   for (const auto& [name, tensor] : graph.constants) {
     Constant& constant = constants.emplace_back(
@@ -84,9 +42,8 @@ std::vector<Constant> list_plain_constants(const Graph& graph) {
       continue;
     }
     constant.layout = Layout(tensor.shape(), -2, -1);
-    std::vector<int> axes(tensor.rank());
-    std::iota(axes.begin(), axes.end(), 0);
-    add_consumers(name, axes, index, constant, 0);
+    for (const GraphLayer& layer : layers[name])
+      constant.add_consumer(role_of(*layer.node), layer.out_axis, layer.in_axis);
     // One that has a single long axis is a bias or a scale, shaped to broadcast.
     if (!constant.is_weight() && std::ranges::max(tensor.shape()) < tensor.count())
       constant.why_not_weight = "no matrix product, convolution or look-up consumes it";

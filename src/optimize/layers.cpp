@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "base/cast.h"
 #include "base/noise.h"
-#include "graph/editing.h"
+#include "graph/layers.h"
 #include "graph/op_kinds.h"
 
 namespace snugfit {
@@ -18,110 +19,30 @@ bool has_too_many_moments(const Patches& patches) {
          patches.groups * patches.columns * patches.columns > kMostColumns * kMostColumns;
 }
 
-class Finder {
- public:
-  Finder(const Graph& graph, const Model& model) : graph_(graph), model_(model), index_(graph) {
-    for (size_t i = 0; i < model.constants.size(); ++i) {
-      const Tensor* tensor = graph.constant(model.constants[i].name);
-      if (tensor != nullptr && tensor->shape() == model.constants[i].values.shape())
-        constants_[model.constants[i].name] = i;
-    }
-  }
-
-  std::vector<Stage> run() {
-    std::vector<Stage> stages;
-    std::unordered_map<std::string, size_t> last_stage_of_input;
-    for (size_t position = 0; position < graph_.main.nodes.size(); ++position) {
-      const Node& node = graph_.main.nodes[position];
-      if (!is_any(node, {"MatMul", "Gemm", "Conv", "ConvTranspose"})) continue;
-      const Source source = source_of(node.input(1));
-      const auto weight = constants_.find(source.name);
-      if (weight == constants_.end() || !model_.constants[weight->second].is_weight()) continue;
-      const Layout& layout = model_.constants[weight->second].weight_layout();
-      const std::optional<Patches> patches = patches_of(node, layout, source.is_transposed);
-      if (!patches || has_too_many_moments(*patches) || !taken_.insert(weight->second).second)
-        continue;
-      const auto [known, is_new] = last_stage_of_input.try_emplace(patches->input, stages.size());
-      if (is_new || stages[known->second].patches != *patches) {
-        known->second = stages.size();
-        stages.push_back({position, *patches});
-      }
-      stages[known->second].layers.push_back(
-          {weight->second, source.is_shared ? std::nullopt : bias_of(node, layout.rows()),
-           source.is_shared});
-    }
-    return stages;
-  }
-
- private:
-  struct Source {
-    std::string name;
-    bool is_transposed = false;
-    bool is_shared = false;
-  };
-
-  /// The constant behind casts, and behind transposes of a matrix.
-  Source source_of(const std::string& value) const {
-    Source source{value};
-    for (const Node* node = index_.producer(value);; node = index_.producer(source.name)) {
-      source.is_shared = source.is_shared || !index_.has_one_use(source.name);
-      if (node == nullptr ||
-          !(is_any(*node, {"Cast", "Identity"}) ||
-            (node->is("Transpose") && node->get("perm", Shape{1, 0}) == Shape{1, 0})))
-        return source;
-      source.is_transposed ^= node->is("Transpose");
-      source.name = node->input(0);
-    }
-  }
-
-  static std::optional<Patches> patches_of(const Node& node, const Layout& layout,
-                                           bool is_transposed) {
-    const Shape& shape = layout.shape();
-    Patches patches{node.input(0), layout.columns()};
-    if (is_any(node, {"MatMul", "Gemm"})) {
-      const int out_axis = is_transposed != (node.integer("transB", 0) != 0) ? 0 : 1;
-      return shape.size() == 2 && layout.out_axis() == out_axis && node.integer("transA", 0) == 0
-                 ? std::optional(patches)
-                 : std::nullopt;
-    }
-    const size_t rank = shape.size() - 2;
-    patches = {node.input(0),
-               layout.columns(),
-               node.integer("group", 1),
-               {shape.begin() + 2, shape.end()},
-               node.get("strides", Shape(rank, 1)),
-               node.get("dilations", Shape(rank, 1)),
-               node.get("pads", Shape(2 * rank, 0)),
-               node.get<std::string>("auto_pad", "NOTSET"),
-               node.is("ConvTranspose")};
-    const bool fits = patches.transposed
-                          ? patches.groups == 1 && layout.out_axis() == 1 &&
-                                layout.in_axis() == 0 && !patches.auto_pad.starts_with("SAME")
-                          : layout.out_axis() == 0 && layout.in_axis() == 1;
-    return fits && rank > 0 && !is_transposed ? std::optional(patches) : std::nullopt;
-  }
-
-  std::optional<size_t> bias_of(const Node& node, int64_t rows) const {
-    std::string name = node.input(2);
-    if (node.is("MatMul") && index_.has_one_use(node.output()))
-      if (const Node& sum = *index_.users(node.output())[0]; sum.is("Add"))
-        name = sum.input(sum.input(0) == node.output() ? 1 : 0);
-    const auto bias = constants_.find(name);
-    if (bias == constants_.end() || !index_.has_one_use(name) || node.get("alpha", 1.0F) != 1 ||
-        node.get("beta", 1.0F) != 1)
-      return std::nullopt;
-    const Constant& constant = model_.constants[bias->second];
-    const bool is_row = constant.values.count() == rows && constant.values.rank() > 0 &&
-                        constant.values.shape().back() == rows;
-    return is_row && !constant.compression ? std::optional(bias->second) : std::nullopt;
-  }
-
-  const Graph& graph_;
-  const Model& model_;
-  const GraphIndex index_;
-  std::unordered_map<std::string, size_t> constants_;
-  std::unordered_set<size_t> taken_;
-};
+/// None unless the layer reads rows or patches along the axes that the weight is compressed by.
+std::optional<Patches> patches_of(const GraphLayer& layer, const Layout& layout) {
+  const Node& node = *layer.node;
+  if (layer.out_axis != layout.out_axis() || layer.in_axis != layout.in_axis()) return std::nullopt;
+  if (layer.is_linear()) return Patches{layer.input(), layout.columns()};
+  const Shape& shape = layout.shape();
+  const size_t rank = shape.size() - 2;
+  if (!is_any(node, {"Conv", "ConvTranspose"}) || rank == 0 ||
+      !std::ranges::is_sorted(layer.weight.axes))
+    return std::nullopt;
+  Patches patches{layer.input(),
+                  layout.columns(),
+                  node.integer("group", 1),
+                  {shape.begin() + 2, shape.end()},
+                  node.get("strides", Shape(rank, 1)),
+                  node.get("dilations", Shape(rank, 1)),
+                  node.get("pads", Shape(2 * rank, 0)),
+                  node.get<std::string>("auto_pad", "NOTSET"),
+                  node.is("ConvTranspose")};
+  if (patches.transposed &&
+      (patches.groups != 1 || layout.out_axis() != 1 || patches.auto_pad.starts_with("SAME")))
+    return std::nullopt;
+  return patches;
+}
 
 /// One spatial axis of a convolution.
 struct Axis {
@@ -206,7 +127,40 @@ Dense Patches::sample(const Tensor& value, int64_t most, uint64_t seed) const {
 }
 
 std::vector<Stage> find_stages(const Graph& graph, const Model& model) {
-  return Finder(graph, model).run();
+  std::unordered_map<std::string, size_t> constants;
+  for (size_t i = 0; i < model.constants.size(); ++i) {
+    const Tensor* tensor = graph.constant(model.constants[i].name);
+    if (tensor != nullptr && tensor->shape() == model.constants[i].values.shape())
+      constants[model.constants[i].name] = i;
+  }
+  const GraphIndex index(graph);
+  const auto own_bias = [&](const GraphLayer& layer) -> std::optional<size_t> {
+    const std::optional<Bias> bias = find_bias(*layer.node, layer.outputs(), graph, index);
+    if (!bias || layer.weight.is_tied || !index.has_one_use(bias->name)) return std::nullopt;
+    const auto found = constants.find(bias->name);
+    if (found == constants.end() || model.constants[found->second].compression) return std::nullopt;
+    return found->second;
+  };
+  std::vector<Stage> stages;
+  std::unordered_map<std::string, size_t> last_stage_of_input;
+  std::unordered_set<size_t> taken;
+  for (size_t position = 0; position < graph.main.nodes.size(); ++position) {
+    const std::optional<GraphLayer> layer = layer_of(graph.main.nodes[position], 1, graph, index);
+    if (!layer) continue;
+    const auto weight = constants.find(layer->weight.name);
+    if (weight == constants.end() || !model.constants[weight->second].is_weight()) continue;
+    const auto patches = patches_of(*layer, model.constants[weight->second].weight_layout());
+    if (!patches || has_too_many_moments(*patches) || !taken.insert(weight->second).second)
+      continue;
+    const auto [known, is_new] = last_stage_of_input.try_emplace(patches->input, stages.size());
+    if (is_new || stages[known->second].patches != *patches) {
+      known->second = stages.size();
+      stages.push_back({position, *patches});
+    }
+    stages[known->second].layers.push_back(
+        {weight->second, own_bias(*layer), layer->weight.is_tied});
+  }
+  return stages;
 }
 
 }  // namespace snugfit

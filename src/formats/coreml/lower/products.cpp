@@ -3,6 +3,7 @@
 #include "base/strided.h"
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
+#include "graph/layers.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -29,14 +30,15 @@ std::optional<Var> linear_weight(Lowerer& to, bool is_transposed) {
   return suits ? source : std::nullopt;
 }
 
-/// A constant that adds one value to each output, and leaves the shape of the sum as it is.
-std::optional<Var> linear_bias(Lowerer& to, const std::string& name, const Var& weight, int rank) {
-  const Tensor* bias = to.graph.constant(name);
-  const int64_t outputs = weight.shape[0];
-  if (bias == nullptr || bias->count() != outputs || bias->rank() < 1 || bias->rank() > rank ||
-      bias->shape().back() != outputs)
-    return std::nullopt;
-  return bias->rank() == 1 ? to.value(name) : to.weight(name, "vector", bias->reshaped({outputs}));
+/// None if the layer has no bias, or one that would give the sum more axes than `rank`.
+std::optional<Bias> linear_bias(Lowerer& to, const Var& weight, int rank) {
+  std::optional<Bias> bias = find_bias(to.node(), weight.shape[0], to.graph, to.index);
+  return bias && bias->values.rank() <= rank ? bias : std::nullopt;
+}
+
+Var as_vector(Lowerer& to, const Bias& bias) {
+  if (bias.values.rank() == 1) return to.value(bias.name);
+  return to.weight(bias.name, "vector", bias.values.reshaped({bias.values.count()}));
 }
 
 Var matmul(Lowerer& to, Var x, Var y, bool transpose_x, bool transpose_y) {
@@ -70,18 +72,11 @@ Var lower_mat_mul(Lowerer& to) {
   const Var x = to.in(0);
   const std::optional<Var> weight = linear_weight(to, false);
   if (!weight) return matmul(to, x, to.in(1), false, false);
-
-  const std::string& product = to.node().output();
-  if (to.index.has_one_use(product) && to.index.users(product)[0]->is("Add")) {
-    const Node& add = *to.index.users(product)[0];
-    if (const auto bias =
-            linear_bias(to, add.input(add.input(0) == product ? 1 : 0), *weight, x.rank())) {
-      Var sum = to.linear(x, *weight, bias);
-      to.define(add.output(), sum);
-      return sum;
-    }
-  }
-  return to.linear(x, *weight, std::nullopt);
+  const std::optional<Bias> bias = linear_bias(to, *weight, x.rank());
+  if (!bias) return to.linear(x, *weight, std::nullopt);
+  Var sum = to.linear(x, *weight, as_vector(to, *bias));
+  to.define(bias->sum, sum);
+  return sum;
 }
 
 Var lower_gemm(Lowerer& to) {
@@ -94,8 +89,8 @@ Var lower_gemm(Lowerer& to) {
   if (a.rank() != 2) fail("its first input is no matrix");
   Var product;
   if (const std::optional<Var> weight = linear_weight(to, transpose_b)) {
-    const std::optional<Var> bias =
-        alpha == 1 && beta == 1 ? linear_bias(to, node.input(2), *weight, 2) : std::nullopt;
+    std::optional<Var> bias;
+    if (const auto found = linear_bias(to, *weight, 2)) bias = as_vector(to, *found);
     product = to.linear(transpose_a ? to.transpose(a, {1, 0}) : a, *weight, bias);
     if (bias) return product;
   } else {

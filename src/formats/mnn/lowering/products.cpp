@@ -202,11 +202,10 @@ void lower_gemm(const Site& site) {
     const Packed rows = site.flag("transA")
                             ? pack(permute(site.in(0), {1, 0}), Packed::Form::Rows, inputs)
                             : site.packed_as(0, Packed::Form::Rows, inputs);
-    const Tensor* bias = site.constant(2);
-    const bool is_row = bias != nullptr && bias->rank() > 0 && bias->count() == weight.count &&
-                        bias->shape().back() == weight.count;
     if (alpha == 1 && !site.has(2)) return site.out(linear(rows, weight));
-    if (alpha == 1 && beta == 1 && is_row) return site.out(linear(rows, weight, to_floats(*bias)));
+    if (const auto bias =
+            find_bias(site.node, weight.count, site.lowerer.graph, site.lowerer.index))
+      return site.out(linear(rows, weight, to_floats(bias->values)));
     y = unpack(linear(rows, weight), Shape{-1, weight.count});
   } else if (const auto left = matrix(site, 0)) {
     const int out_axis = site.flag("transA") ? 1 : 0;

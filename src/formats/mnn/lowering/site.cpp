@@ -59,12 +59,6 @@ Value unpack(const Packed& packed, const std::optional<Shape>& sizes) {
   return reshape(x, concat({slice(like, 0, 0, -1), x.builder->integers({packed.channels})}));
 }
 
-ConstantView ConstantView::as_matrix(const Shape& order, int64_t rows) const {
-  std::vector<int> stored_order;
-  for (const int64_t axis : order) stored_order.push_back(axes.at(axis));
-  return {name, permuted(values, stored_order).reshaped({rows, values.count() / rows}), {0, 1}};
-}
-
 Value Lowerer::plain(const std::string& name) {
   if (const auto found = plain_values.find(name); found != plain_values.end()) return found->second;
   // The sizes of an output may be only what its author declared.
@@ -119,29 +113,7 @@ Op* Site::sole_convolution(size_t input) const {
 }
 
 std::optional<ConstantView> Site::constant_view(size_t input) const {
-  std::string name = node.input(input);
-  std::vector<const Node*> transposes;
-  while (const Node* producer = lowerer.index.producer(name)) {
-    const std::optional<DType> dtype = lowerer.graph.type_of(name).dtype;
-    if (producer->is("Transpose"))
-      transposes.push_back(producer);
-    else if (!producer->is("Identity") && !(producer->is("Cast") && dtype && is_float(*dtype)))
-      return {};
-    name = producer->input(0);
-  }
-  const Tensor* tensor = lowerer.graph.constant(name);
-  if (tensor == nullptr || !is_float_matrix(*tensor)) return {};
-  ConstantView view{name, *tensor, std::vector<int>(tensor->rank())};
-  std::iota(view.axes.begin(), view.axes.end(), 0);
-  for (; !transposes.empty(); transposes.pop_back()) {
-    const std::vector<int> before = view.axes;
-    std::ranges::reverse(view.axes);
-    const Shape* order = transposes.back()->find<Shape>("perm");
-    if (order == nullptr) continue;
-    if (!std::ranges::is_permutation(*order, before)) return {};
-    std::ranges::transform(*order, view.axes.begin(), [&](int64_t axis) { return before[axis]; });
-  }
-  return view;
+  return view_weight(node.input(input), lowerer.graph, lowerer.index);
 }
 
 bool Site::is_never_negative(size_t input) const {

@@ -9,6 +9,7 @@
 
 #include "formats/mnn/ops.h"
 #include "graph/editing.h"
+#include "graph/layers.h"
 #include "model/model.h"
 
 namespace snugfit::mnn {
@@ -33,18 +34,6 @@ struct Packed {
 Packed pack(Value plain, Packed::Form form, int64_t channels);
 /// `sizes` are those of the result, as far as they are known.
 Value unpack(const Packed& packed, const std::optional<Shape>& sizes = {});
-
-/// A constant, as it is seen through any Transpose, Cast and Identity ops.
-struct ConstantView {
-  std::string name;
-  Tensor values;          ///< as stored
-  std::vector<int> axes;  ///< for each axis of the view, the stored one
-
-  int rank() const { return values.rank(); }
-  int64_t size(int axis) const { return values.shape().at(axes.at(axis)); }
-  /// With its axes in this order, and then as a matrix of so many rows.
-  ConstantView as_matrix(const Shape& order, int64_t rows) const;
-};
 
 /// What is known while one graph is lowered.
 struct Lowerer {
