@@ -1,4 +1,4 @@
-"""A module that keeps state between calls is refused, since its export would freeze that state."""
+"""What a module keeps between calls, other than in a buffer, is refused and not frozen."""
 
 from pathlib import Path
 
@@ -21,11 +21,6 @@ class Stateful(nn.Module):
         return self.step(self, x)
 
 
-def assigns_buffer(module, x):
-    module.inner.cache = module.inner.cache + x
-    return module.inner.cache * 2
-
-
 def assigns_data(module, x):
     module.inner.cache.data = module.inner.cache + x
     return module.inner.cache * 2
@@ -44,8 +39,6 @@ def assigns_item(module, x):
 @pytest.mark.parametrize(
     ("step", "suffix", "named"),
     [
-        (lambda m, x: m.inner.cache.add_(x) * 2, "mlpackage", 'buffer "inner.cache"'),
-        (assigns_buffer, "onnx", 'buffer "inner.cache"'),
         (assigns_data, "onnx", 'buffer "inner.cache"'),
         (lambda m, x: m.gain.mul_(x) * 2, "mnn", 'parameter "gain"'),
         (lambda m, x: x.mul_(2) + 1, "onnx", 'input "x"'),

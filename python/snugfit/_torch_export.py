@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from ._option_types import Path
+from ._torch_buffers import add_states, returning_buffers, sharing_buffers, updated_buffers
 from ._torch_state import refuse_lost_state, watching_assignments
 from ._views import Array
 
@@ -66,11 +67,14 @@ def _flexible_axes(inputs: Mapping[str, Any], shapes: Sequence[str]) -> Any:
     return flexible
 
 
-def _name_values(program: Any) -> None:
-    """The exporter names outputs, and transposed weights, after its own ops."""
+def _name_values(program: Any, keys: object, state_count: int) -> None:
+    """The exporter names outputs, and transposed weights, after its own ops.
+
+    `keys` is a list if `forward` returns a dict. The last outputs are the new values of states.
+    """
     graph = program.model.graph
-    keys = program.exported_program.call_spec.out_spec.context
-    keys = keys if isinstance(keys, list) and len(keys) == len(graph.outputs) else []
+    outputs = graph.outputs[: len(graph.outputs) - state_count]
+    names = keys if isinstance(keys, list) and len(keys) == len(outputs) else []
     taken = {value.name for value in (*graph.inputs, *graph.initializers.values())}
     taken |= {value.name for node in graph for value in node.outputs}
 
@@ -82,11 +86,11 @@ def _name_values(program: Any) -> None:
     for node in graph:
         if node.op_type == "Transpose" and node.inputs[0].is_initializer():
             rename(node.outputs[0], f"{node.inputs[0].name}.transposed")
-    for i, output in enumerate(graph.outputs):
+    for i, output in enumerate(outputs):
         if output.producer() is not None:
             rename(
                 output,
-                str(keys[i]) if keys else "output" if len(graph.outputs) == 1 else f"output_{i}",
+                str(names[i]) if names else "output" if len(outputs) == 1 else f"output_{i}",
             )
 
 
@@ -128,23 +132,33 @@ def exported(
     )
     all_are_tensors = all(map(torch.is_tensor, arguments))
     modes = {part: part.training for part in module.modules()}
+
+    def export() -> Any:
+        return torch.onnx.export(
+            module.eval(),
+            arguments,
+            kwargs=keywords,
+            input_names=list(inputs) if all_are_tensors and not by_name else None,
+            dynamic_shapes=flexible,
+            dynamo=True,
+            optimize=False,
+            verbose=False,
+        )
+
     try:
-        with watching_assignments(module) as assigned:
-            program = torch.onnx.export(
-                module.eval(),
-                arguments,
-                kwargs=keywords,
-                input_names=list(inputs) if all_are_tensors and not by_name else None,
-                dynamic_shapes=flexible,
-                dynamo=True,
-                optimize=False,
-                verbose=False,
-            )
+        with sharing_buffers(module), watching_assignments(module) as assigned, torch.no_grad():
+            program = export()
+        refuse_lost_state(module, program.exported_program, assigned)
+        keys = program.exported_program.call_spec.out_spec.context
+        if states := updated_buffers(program.exported_program):
+            with sharing_buffers(module), returning_buffers(module, states), torch.no_grad():
+                program = export()
     finally:
         for part, training in modes.items():
             part.training = training
-    refuse_lost_state(module, program.exported_program, assigned)
-    _name_values(program)
+    _name_values(program, keys, len(states))
+    if states:
+        add_states(module, program, states)
     program.optimize()
     with tempfile.TemporaryDirectory(prefix="snugfit-") as folder:
         path = pathlib.Path(folder, f"{type(module).__name__}.onnx")

@@ -1,4 +1,4 @@
-"""Finds what a module's `forward` changes for its next call. An exported graph would freeze it."""
+"""Finds what `forward` changes for its next call and no state holds. A graph would freeze it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ._core import Error
+from ._torch_buffers import updated_buffers
 
 _MUTATIONS = {
-    "BUFFER_MUTATION": "buffer",
     "PARAMETER_MUTATION": "parameter",
     "USER_INPUT_MUTATION": "input",
 }
@@ -19,8 +19,8 @@ _MUTATIONS = {
 def _refusal(module: Any, changed: list[str]) -> Error:
     return Error(
         f"{type(module).__name__}: forward changes {', '.join(changed)}, and the exported model "
-        "would lose that change. Pass each in as an input and return its new value, or work on a "
-        "clone if the change is not needed"
+        "would lose that change. To make it a state, register it as a buffer and update that in "
+        "place; if the change is not needed, work on a clone"
     )
 
 
@@ -99,10 +99,11 @@ def refuse_lost_state(module: Any, program: Any, assigned: dict[str, Any]) -> No
     plain = {
         program.constants[s.target].data_ptr() for s in read if s.kind.name == "CONSTANT_TENSOR"
     }
+    states = [f'the buffer "{name}"' for name in updated_buffers(program)]
     changed += [
         name
         for name, old in assigned.items()
-        if name not in changed and (name in registered or old.data_ptr() in plain)
+        if name not in changed + states and (name in registered or old.data_ptr() in plain)
     ]
     if changed:
         raise _refusal(module, changed)

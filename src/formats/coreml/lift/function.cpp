@@ -8,6 +8,7 @@
 #include "formats/coreml/lift/lifter.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/pipeline.h"
+#include "model/state_record.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -36,9 +37,16 @@ class Reader {
       result.outputs[source.outputs(i)] = block.outputs[i];
     }
     std::erase_if(block.outputs, [](const Var& output) { return output.dtype == DType::String; });
-    for (const pb::NamedType& input : function.inputs())
-      if (const auto state = states_.find(vars_.at(&input).name); state != states_.end())
-        block.outputs.push_back(copy(block, state->second, builder_.fresh("out_" + input.name())));
+    const std::vector<State> recorded = recorded_states(package_.metadata);
+    for (const pb::NamedType& input : function.inputs()) {
+      const auto written = states_.find(vars_.at(&input).name);
+      if (written == states_.end()) continue;
+      const auto known = std::ranges::find(recorded, input.name(), &State::input);
+      const std::string output =
+          builder_.fresh(known != recorded.end() ? known->output : "out_" + input.name());
+      block.outputs.push_back(copy(block, written->second, output));
+      builder_.graph().states.push_back({written->first, output});
+    }
     return result;
   }
 
@@ -111,7 +119,7 @@ class Reader {
     return found->second.front();
   }
 
-  /// States and classifiers have no form in a Graph, so their ops become copies.
+  /// A Graph has no ops for states or classifiers, so theirs become copies.
   void add_op(const pb::Operation& source, int depth, Block& block) {
     Op op = read_op(source, depth);
     if (op.type == "write_state" && depth == 0) {

@@ -7,6 +7,7 @@
 #include "formats/coreml/lift/table.h"
 #include "formats/coreml/package.h"
 #include "formats/coreml/refusals.h"
+#include "formats/coreml/states.h"
 #include "graph/passes/passes.h"
 
 namespace snugfit::coreml {
@@ -19,6 +20,7 @@ Graph lift_package(const Package& package) {
                                      : join_stages(package, lifter));
   graph.metadata = package.metadata;
   lifter.require_all_lifted();
+  restore_states(graph);
   // Flexible sizes get names, by which --shape can fix or bound them.
   for (const std::string& input : graph.main.inputs)
     for (int axis = 0; Dim& dim : *graph.types.at(input).dims)

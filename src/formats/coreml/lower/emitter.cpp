@@ -19,8 +19,9 @@ void remove_unneeded_ops(pb::Block& block, std::unordered_set<std::string>& need
   needed.insert(block.outputs().begin(), block.outputs().end());
   std::unordered_set<const pb::Operation*> kept;
   for (pb::Operation& op : *block.mutable_operations() | std::views::reverse) {
-    if (std::ranges::none_of(op.outputs(),
-                             [&](const auto& o) { return needed.contains(o.name()); }))
+    if (op.type() != "write_state" && std::ranges::none_of(op.outputs(), [&](const auto& o) {
+          return needed.contains(o.name());
+        }))
       continue;
     kept.insert(&op);
     for (pb::Block& inner : *op.mutable_blocks()) remove_unneeded_ops(inner, needed);
@@ -39,7 +40,7 @@ void rename_values(pb::Block& block, const std::unordered_map<std::string, std::
     for (pb::Input& input : *op.mutable_inputs())
       for (pb::Binding& binding : *input.mutable_value()->mutable_bindings())
         rename(*binding.mutable_name());
-    if (op.type() == "const") continue;
+    if (op.type() == "const" || op.outputs().empty()) continue;
     for (pb::NamedType& output : *op.mutable_outputs()) rename(*output.mutable_name());
     op.clear_attributes();
     set_string(add_attribute(op, "name"), op.outputs(0).name());
@@ -93,6 +94,23 @@ void Emitter::add_input(const Var& var) {
   pb::NamedType& input = *state_->function->add_inputs();
   input.set_name(var.name);
   set_type(*input.mutable_type(), var.dtype, var.shape);
+}
+
+Var Emitter::read_state(const Var& state) {
+  pb::NamedType& input = *state_->function->add_inputs();
+  input.set_name(state.name);
+  set_type(*input.mutable_type()->mutable_state()->mutable_wrapped(), state.dtype, state.shape);
+  return op("read_state", {{"input", state}}, state.dtype, state.shape);
+}
+
+void Emitter::write_states(const std::vector<std::pair<Var, Var>>& values) {
+  for (const auto& [state, value] : values) {
+    pb::Block* const block = state_->outermost;
+    state_->builder(block).op("write_state", {{"input", state}, {"data", value}},
+                              std::vector<Var>());
+    set_string(add_attribute(*block->mutable_operations()->rbegin(), "name"),
+               fresh(state.name + "_write"));
+  }
 }
 
 Var Emitter::constant(std::string_view name, const Tensor& value) {

@@ -26,6 +26,10 @@ class Emitter {
   std::string fresh(std::string_view wanted);
   /// Its name must come from `fresh`.
   void add_input(const Var& var);
+  /// Declares a state, whose name must come from `fresh`, and reads it.
+  Var read_state(const Var& state);
+  /// Writes each state its value. It comes after all other ops, which may still read the old ones.
+  void write_states(const std::vector<std::pair<Var, Var>>& values);
   Var constant(std::string_view name, const Tensor& value);
   /// Small ones are shared.
   Var constant(const Tensor& value);

@@ -8,6 +8,7 @@
 #include "formats/coreml/lower/table.h"
 #include "formats/coreml/metadata.h"
 #include "formats/coreml/package.h"
+#include "formats/coreml/states.h"
 #include "formats/coreml/versions.h"
 
 namespace snugfit::coreml {
@@ -58,6 +59,19 @@ void add_output(Lowerer& to, const std::string& name, const std::string& port,
            unknown_sizes(output.shape) == 0 ? output.shape : Shape{});
 }
 
+/// Returns the state, for `write_states`.
+Var add_state(Lowerer& to, const std::string& name, const std::string& port,
+              pb::Description& description) {
+  const Shape shape = *to.graph.type_of(name).sizes();
+  const Var state{port, DType::Float16, shape.empty() ? Shape{1} : shape};
+  pb::Feature& feature = *description.add_states();
+  const pb::ArrayFeature array = describe(feature, state, state.shape);
+  feature.clear_type();
+  *feature.mutable_type()->mutable_state()->mutable_array() = array;
+  to.define(name, to.reshape(to.read_state(state), shape));
+  return state;
+}
+
 std::vector<std::string> port_names(Lowerer& to, const std::vector<std::string>& names,
                                     Package& package) {
   std::vector<std::string> ports;
@@ -90,6 +104,10 @@ int version_for(const FormatSettings& settings) {
 std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools) {
   auto package = std::make_shared<Package>();
   package->version = version_for(settings);
+  std::vector<HeldState> held;
+  if (settings.target.empty() || package->version >= kIos18)
+    held = hold_states(graph, tools, package->warnings);
+  if (!held.empty()) package->version = std::max(package->version, kIos18);
   const std::vector<InputShapes> shapes =
       input_shapes(graph, settings.shapes, package->version, tools, package->warnings);
   fold_high_ranks(graph);
@@ -101,17 +119,32 @@ std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const 
   const std::vector<std::string> inputs = port_names(to, main.inputs, *package);
   const std::vector<std::string> outputs = port_names(to, main.outputs, *package);
   pb::Description& description = *package->spec->mutable_description();
+  std::map<std::string, Var> states;  // by the output that is written to each
   for (size_t i = 0; i < inputs.size(); ++i)
-    in_context(fmt::format("input \"{}\"", main.inputs[i]),
-               [&] { add_input(to, main.inputs[i], inputs[i], shapes[i], description); });
+    in_context(fmt::format("input \"{}\"", main.inputs[i]), [&] {
+      const auto state = std::ranges::find(held, main.inputs[i], &State::input);
+      if (state == held.end())
+        return add_input(to, main.inputs[i], inputs[i], shapes[i], description);
+      states[state->output] = add_state(to, main.inputs[i], inputs[i], description);
+    });
   to.lower_nodes(main);
   to.require_all_lowered();
+  std::vector<std::pair<Var, Var>> writes;
   for (size_t i = 0; i < outputs.size(); ++i)
-    in_context(fmt::format("output \"{}\"", main.outputs[i]),
-               [&] { add_output(to, main.outputs[i], outputs[i], description); });
+    in_context(fmt::format("output \"{}\"", main.outputs[i]), [&] {
+      const auto state = states.find(main.outputs[i]);
+      if (state == states.end()) return add_output(to, main.outputs[i], outputs[i], description);
+      writes.emplace_back(state->second, to.reshape(to.cast(to.value(state->first), DType::Float16),
+                                                    state->second.shape));
+    });
+  to.write_states(writes);
   to.finish();
   refuse_empty_inputs(*package->spec);
   write_metadata(graph.metadata, *package->spec, package->warnings);
+  std::map<std::string, std::string> package_names;
+  for (size_t i = 0; i < inputs.size(); ++i) package_names[main.inputs[i]] = inputs[i];
+  for (size_t i = 0; i < outputs.size(); ++i) package_names[main.outputs[i]] = outputs[i];
+  record_states_in(*package->spec, graph, held, package_names);
 
   describe_package(*package);
   restore_names(to.origins(), *package);

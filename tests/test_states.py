@@ -1,0 +1,165 @@
+"""States: a buffer that a module updates, or a `--carry` pair, through every format."""
+
+import copy
+from pathlib import Path
+
+import coremltools
+import numpy as np
+import pytest
+import torch
+import transformers
+from torch import nn
+from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
+
+import snugfit
+from oracle import mlpackage_oracle as oracle
+from support import cli
+from support.mnn_runtime import Module
+from support.onnx_node_cases import load_onnx
+
+STEPS = 6
+
+
+class Buffers(nn.Module):
+    """Each way to update a buffer, with floats, integers and booleans that start anywhere."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.inner = nn.Linear(4, 4), nn.Module()
+        self.inner.register_buffer("cache", torch.zeros(8, 4), persistent=False)
+        self.register_buffer("window", torch.rand(2, 4))
+        self.register_buffer("last", torch.zeros(1, 4))
+        self.register_buffer("place", torch.zeros(1, dtype=torch.int64))
+        self.register_buffer("count", torch.tensor(-5_000_001, dtype=torch.int32))
+        self.register_buffer("is_even", torch.tensor([True]))
+
+    def forward(self, x):
+        self.inner.cache.index_copy_(0, self.place, self.layer(x))
+        self.window = torch.cat([self.window[1:], self.last])
+        self.last.copy_(x)
+        self.place += 1
+        self.count += 2_000_003
+        self.is_even.logical_not_()
+        y = self.inner.cache.sum(0) + self.window.sum(0)
+        return {"y": torch.where(self.is_even, y, -y), "total": self.count + 1}
+
+
+def state_names(package):
+    return [state.name for state in coremltools.utils.load_spec(str(package)).description.state]
+
+
+def step_in_oracle(package, samples):
+    names, states = state_names(package), {}
+    for sample in samples:
+        outputs = oracle.run(package, sample | states)
+        states = {name: outputs[name] for name in names}
+        yield outputs
+
+
+def step_through_ports(run, first_states, samples):
+    states = first_states
+    for sample in samples:
+        outputs = run(sample | states)
+        states = {name: outputs[f"out_{name}"] for name in states}
+        yield outputs
+
+
+def save_steps(samples):
+    Path("steps").mkdir()
+    for i, sample in enumerate(samples):
+        np.savez(f"steps/{i:02}.npz", **sample)
+
+
+@pytest.fixture(scope="module")
+def buffers(tmp_path_factory):
+    torch.manual_seed(0)
+    module, folder = Buffers(), tmp_path_factory.mktemp("buffers")
+    before = copy.deepcopy(module)
+    snugfit.convert(module, folder / "m.onnx", example_inputs=torch.ones(1, 4))
+    assert all(map(torch.equal, module.buffers(), before.buffers()))
+    samples = [{"x": torch.randn(1, 4).numpy()} for _ in range(STEPS)]
+    with torch.no_grad():
+        expected = [module(torch.tensor(sample["x"])) for sample in samples]
+    return folder / "m.onnx", samples, expected
+
+
+def assert_follows_torch(steps, expected, tolerance):
+    for found, wanted in zip(steps, expected, strict=True):
+        np.testing.assert_allclose(found["y"], wanted["y"], atol=tolerance)
+        assert found["total"].item() == wanted["total"].item()
+
+
+def test_onnx_and_mnn_get_an_input_and_an_output(buffers):
+    source, samples, expected = buffers
+    zeros = {
+        port.name: np.zeros([int(size) for size in port.shape], port.dtype)
+        for port in snugfit.inspect(source).states
+    }
+    assert len(zeros) == 7
+    assert_follows_torch(step_through_ports(load_onnx(source), zeros, samples), expected, 1e-5)
+    snugfit.convert(source, "m.mnn")
+    assert_follows_torch(step_through_ports(Module("m.mnn"), zeros, samples), expected, 1e-5)
+
+
+def test_core_ml_holds_each_state(buffers):
+    source, samples, expected = buffers
+    result = snugfit.convert(source, "m.mlpackage")
+    assert result.minimum_os.startswith("iOS 18")
+    assert oracle.check("m.mlpackage") == []
+    description = coremltools.utils.load_spec("m.mlpackage").description
+    assert [port.name for port in (*description.input, *description.output)] == ["x", "y", "total"]
+    assert_follows_torch(step_in_oracle("m.mlpackage", samples), expected, 2e-2)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.mnn", "m.mlpackage"])
+def test_run_and_verify_step_through_states_unasked(buffers, name):
+    source, samples, expected = buffers
+    save_steps(samples)
+    cli.run("convert", source, "-o", name, "--inputs", "steps")
+    assert cli.report("verify", source, name, "--inputs", "steps")["verdict"] == "passed"
+    cli.run("run", name, "--inputs", "steps", "-o", "out.npz")
+    totals = [array.item() for key, array in np.load("out.npz").items() if "total" in key]
+    assert totals == [step["total"].item() for step in expected]
+
+
+def test_an_older_target_gets_ports_that_snugfit_still_carries(buffers):
+    source, samples, _ = buffers
+    save_steps(samples)
+    snugfit.convert(source, "m.mlpackage", target="ios17")
+    assert state_names("m.mlpackage") == []
+    assert snugfit.verify(source, "m.mlpackage", inputs="steps").passed
+
+
+def test_a_llama_with_its_cache_as_a_state_gives_the_tokens_of_torch():
+    config = transformers.LlamaConfig(
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        vocab_size=64,
+        initializer_range=0.3,
+    )
+    model = transformers.LlamaForCausalLM(config).eval()
+    tokens = [1]
+    with torch.no_grad():
+        for _ in range(64):
+            tokens.append(model(torch.tensor([tokens])).logits[0, -1].argmax().item())
+    assert len(set(tokens)) > 16
+    model.generation_config = transformers.GenerationConfig(
+        use_cache=True,
+        cache_implementation="static",
+        cache_config={"batch_size": 1, "max_cache_len": 64},
+    )
+    example = {"input_ids": torch.tensor([[1]]), "cache_position": torch.tensor([0])}
+    module = TorchExportableModuleWithStaticCache(model)
+    snugfit.convert(module, "llama.mlpackage", example_inputs=example)
+    assert len(state_names("llama.mlpackage")) >= 4
+    found = [1]
+    samples = (
+        {"input_ids": np.int32([found[-1:]]), "cache_position": np.int32([place])}
+        for place in range(64)
+    )
+    for outputs in step_in_oracle("llama.mlpackage", samples):
+        found.append(outputs["output"].argmax().item())
+    assert found == tokens
