@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "formats/coreml/lower/lowerer.h"
@@ -21,6 +22,29 @@ Shape normalized_axes(Lowerer& to) {
 Var standardize(Lowerer& to, const Var& x, const Shape& axes, Parameters affine = {}) {
   affine.insert(affine.end(), {{"axes", int_vector(axes)}, {"epsilon", epsilon(to, x.dtype)}});
   return to.unary("layer_norm", x, affine);
+}
+
+Var mean_square(Lowerer& to, const Var& x) {
+  return to.reduce("reduce_mean", to.binary("mul", x, x), normalized_axes(to), true);
+}
+
+Var unit_rms(Lowerer& to, const Var& x) {
+  const Var factor = to.unary("rsqrt", mean_square(to, x), {{"epsilon", epsilon(to, x.dtype)}});
+  return to.binary("mul", x, factor);
+}
+
+/// The squares of ordinary activations overflow fp16, and fp32 would leave the Neural Engine. So
+/// each row is first divided by its largest entry m, and the epsilon by the square of m. The floor
+/// on m keeps that quotient at 1 or less, and a row of zeros at zero.
+Var unit_rms_in_float16(Lowerer& to, const Var& x) {
+  const float root = std::sqrt(std::max(to.node().get("epsilon", 1e-5F), 0.0F));
+  const Var largest = to.reduce("reduce_max", to.unary("abs", x), normalized_axes(to), true);
+  const Var divisor = to.binary("maximum", largest, std::max(root, 0x1p-14F));
+  const Var bounded = to.binary("real_div", x, divisor);
+  const Var small = to.binary("real_div", to.scalar(x.dtype, root), divisor);
+  const Var sum = to.binary("add", mean_square(to, bounded), to.binary("mul", small, small));
+  const Var factor = to.unary("rsqrt", sum, {{"epsilon", to.scalar(x.dtype, 0x1p-24F)}});
+  return to.binary("mul", bounded, factor);
 }
 
 /// A vector input, shaped to run along axis 1 of x.
@@ -62,12 +86,9 @@ Var lower_layer_norm(Lowerer& to) {
 }
 
 Var lower_rms_norm(Lowerer& to) {
-  // MIL has no such op, and the squares of ordinary activations overflow fp16.
-  const Var x = to.cast(to.in(0), DType::Float32);
-  const Var mean = to.reduce("reduce_mean", to.binary("mul", x, x), normalized_axes(to), true);
-  const Var unit =
-      to.binary("mul", x, to.unary("rsqrt", mean, {{"epsilon", epsilon(to, x.dtype)}}));
+  const Var x = to.in(0);
   const Var scale = to.in(1);
+  const Var unit = x.dtype == DType::Float16 ? unit_rms_in_float16(to, x) : unit_rms(to, x);
   return to.binary("mul", to.cast(unit, scale.dtype), scale);
 }
 
