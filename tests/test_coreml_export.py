@@ -173,7 +173,7 @@ def test_a_length_divided_in_floats_stays_exact():
 
 
 def test_inputs_show_which_ops_must_stay_in_fp32():
-    save("g (float[8] x) => (float[8] y) { e = Exp(x) y = Log(e) }")
+    save("g (float[8] x) => (float[8] y) { e = Exp(x) r = Relu(e) y = Log(r) }")
     x = np.linspace(5, 30, 8, dtype=np.float32)
     run("convert", "in.onnx", "-o", OUT)
     assert np.isinf(judge(OUT, {"x": x})["y"]).any()

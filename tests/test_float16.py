@@ -1,6 +1,7 @@
 """What fp16 gets wrong only on some inputs is kept in fp32 by default, with no data given."""
 
 import numpy as np
+import onnx
 import pytest
 
 import snugfit
@@ -84,3 +85,29 @@ def test_the_sine_of_an_activation_stays_in_float16():
         { h = MatMul(x, bank)  a = Mul(h, row)  s = Sin(a)  y = Add(h, s) }"""
     snugfit.convert(save(text, **CONSTANTS), "out.mlpackage")
     assert op_counts("out.mlpackage")["cast"] == 2
+
+
+@pytest.mark.parametrize("epsilon", [1e-5, 1e-6, 1e-12])
+def test_an_rms_norm_stays_in_float16_and_is_right_at_every_level(epsilon):
+    text = """g (float[1, 8, 32] x) => (float[1, 8, 32] y) {
+        s = Pow(x, two)  m = ReduceMean<axes = [-1]>(s)  e = Add(m, epsilon)  r = Sqrt(e)
+        u = Div(x, r)  y = Mul(u, row) }"""
+    source = save(text, epsilon=np.float32(epsilon), **CONSTANTS)
+    snugfit.convert(source, "out.mlpackage")
+    assert op_counts("out.mlpackage")["cast"] == 2
+    x = X * np.float32([0, 1e-4, 1e-3, 1e-2, 1, 400, 1e4, 1])[:, None]
+    x[0, -1, 0] = 6e4
+    found, expected = judge("out.mlpackage", {"x": x})["y"], run_onnx(source, {"x": x})["y"]
+    assert not found[0, 0].any()
+    assert max(error(found[0, row], expected[0, row]) for row in range(1, 8)) < 0.003
+
+
+@pytest.mark.parametrize("no_simplify", [False, True])
+def test_attention_is_reordered_only_when_the_graph_may_be_simplified(no_simplify):
+    text = """g (float[1, 8, 32] x) => (float[1, 8, 8] y) {
+        t = Transpose<perm = [0, 2, 1]>(x)  p = MatMul(x, t)  s = Div(p, two)  y = Softmax(s) }"""
+    snugfit.convert(
+        save(text, **CONSTANTS), "out.onnx", precision="float16", no_simplify=no_simplify
+    )
+    ops = [node.op_type for node in onnx.load("out.onnx").graph.node]
+    assert (ops.index("MatMul") < ops.index("Div")) == no_simplify

@@ -48,6 +48,7 @@ struct Options {
       judge;  ///< "OUTPUT_GLOB=KIND", where the kind found is not the right one
   std::optional<double> max_error;
   bool exhaustive = false;
+  bool no_check = false;
   std::string report;
 
   int threads = 0;  ///< 0 for every core

@@ -23,6 +23,19 @@ struct TensorInfo {
   std::vector<std::string> aliases;  ///< other names of the same stored values
 };
 
+/// How many ops of one kind a model has.
+struct OpCount {
+  std::string op;
+  int64_t count = 0;
+};
+
+/// Ops that have something in common.
+struct OpGroup {
+  std::string reason;
+  int64_t count = 0;
+  std::vector<std::string> names;  ///< the first few, each by its first output
+};
+
 /// What `inspect` found.
 struct ModelInfo {
   std::string path;
@@ -35,6 +48,10 @@ struct ModelInfo {
   std::vector<Port> outputs;
   std::vector<Port> states;
   std::vector<TensorInfo> tensors;
+  std::vector<OpCount> ops;  ///< the most frequent first; constants do not count
+  /// The ops of a Core ML package that are known to leave the Neural Engine. This is read from
+  /// Apple's documents, and not measured.
+  std::vector<OpGroup> off_neural_engine;
   std::vector<std::string> warnings;
 };
 
@@ -167,6 +184,18 @@ struct CalibrationResult {
   bool used = false;  ///< if it was no better, the weights were rounded plainly
 };
 
+/// What a conversion to fp16 left in fp32, and what its trial run found.
+struct Float16Result {
+  int64_t ops = 0;  ///< that compute with floats
+  int64_t float32_ops = 0;
+  double float32_share = 0;  ///< of the multiply-adds
+  std::vector<OpGroup> in_float32;
+  int64_t rescaled_values = 0;  ///< that a power of two brought within fp16's range
+  std::string trial_inputs;     ///< empty if there was no trial
+  /// The largest relative L2 error of an output in the trial. None if nothing was compared.
+  std::optional<double> trial_error;
+};
+
 struct TensorResult : TensorInfo {
   std::string encoding_before;
   int64_t bytes_before = 0;
@@ -192,6 +221,7 @@ struct WriteResult {
   double squared_signal = 0;           ///< internal: combines the errors of models
   std::string worst_tensor;
   std::optional<double> worst_error;
+  std::optional<Float16Result> float16;  ///< if the graph was narrowed to fp16
   std::optional<CalibrationResult> calibration;
   std::string recipe;                      ///< where a search saved its plan
   std::optional<VerifyResult> comparison;  ///< with the source's outputs, if there were inputs

@@ -52,6 +52,8 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """Keep an .onnx to the standard domain."""
     no_simplify: bool
     """Convert the graph without folding or fusing."""
+    no_check: bool
+    """Skip the trial run of a conversion to fp16."""
     dry_run: bool
     """Give exact sizes and write nothing."""
     inputs: Path

@@ -39,6 +39,24 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class OpCount:
+    """How many ops of one kind a model has."""
+
+    op: str
+    count: int
+
+
+@dataclass(frozen=True)
+class OpGroup:
+    """Ops that have something in common."""
+
+    reason: str
+    count: int
+    names: list[str]
+    """The first few, each by its first output."""
+
+
+@dataclass(frozen=True)
 class ModelInfo(Printable):
     """What `inspect` found."""
 
@@ -54,6 +72,11 @@ class ModelInfo(Printable):
     outputs: list[Port]
     states: list[Port]
     tensors: list[TensorInfo] = field(repr=False)
+    ops: list[OpCount]
+    """The most frequent first; constants do not count."""
+    off_neural_engine: list[OpGroup]
+    """The ops of a Core ML package that are known to leave the Neural Engine. This is read from
+    Apple's documents, and not measured."""
     warnings: list[str]
 
 
@@ -222,6 +245,24 @@ class CalibrationResult:
 
 
 @dataclass(frozen=True)
+class Float16Result:
+    """What a conversion to fp16 left in fp32, and what its trial run found."""
+
+    ops: int
+    """That compute with floats."""
+    float32_ops: int
+    float32_share: float
+    """Of the multiply-adds."""
+    in_float32: list[OpGroup]
+    rescaled_values: int
+    """That a power of two brought within fp16's range."""
+    trial_inputs: str
+    """Empty if there was no trial."""
+    trial_error: float | None
+    """The largest relative L2 error of an output in the trial. None if nothing was compared."""
+
+
+@dataclass(frozen=True)
 class TensorResult(TensorInfo):
     encoding_before: str
     bytes_before: int
@@ -253,6 +294,8 @@ class WriteResult(Printable):
     """Relative L2 over all changed tensors."""
     worst_tensor: str
     worst_error: float | None
+    float16: Float16Result | None
+    """If the graph was narrowed to fp16."""
     calibration: CalibrationResult | None
     recipe: str
     """Where a search saved its plan."""

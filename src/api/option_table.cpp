@@ -154,6 +154,8 @@ const auto kOptions = std::to_array<OptionRow>({
     {"no_simplify", &Options::no_simplify, kWriting, "",
      "Convert the graph without folding or fusing",
      [](auto& /*options*/, auto& request) { request.simplifies = false; }},
+    {"no_check", &Options::no_check, kWriting, "", "Skip the trial run of a conversion to fp16",
+     [](auto& /*options*/, auto& request) { request.tries_float16 = false; }},
     {"dry_run", &Options::dry_run, kWriting, "", "Give exact sizes and write nothing",
      copy<&Options::dry_run, &WriteRequest::dry_run>},
     {"in_place", &Options::in_place, kWithOutput, "",

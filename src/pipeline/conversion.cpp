@@ -6,9 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/weight_codes.h"
-#include "data/carry.h"
-#include "data/samples.h"
-#include "engine/graph_runner.h"
+#include "engine/runner.h"
 #include "formats/formats.h"
 #include "formats/onnx/versions.h"
 #include "graph/passes/dequantize.h"
@@ -20,7 +18,7 @@
 #include "graph/passes/settle_sizes.h"
 #include "graph/passes/split_scaled_quotients.h"
 #include "model/graph_model.h"
-#include "verify/overflows.h"
+#include "pipeline/precision.h"
 
 namespace snugfit {
 namespace {
@@ -55,34 +53,6 @@ void expand_unsupported(Graph& graph, const Lowering& lowering, const WriteReque
            graph_tools().expand_definitions(graph, wanted);
   };
   for (int depth = 0; depth < 8 && expand(); ++depth) simplify_or_infer(graph, request);
-}
-
-std::set<std::string> overflows_on_inputs(const Graph& graph, const fs::path& model,
-                                          const WriteRequest& request) {
-  const fs::path& data = request.inputs.empty() ? request.calibrate : request.inputs;
-  if (data.empty()) return {};
-  GraphRunner runner(graph, {.noise_as_inputs = true});
-  Carry carry(request.carry, runner);
-  Samples given;
-  try {
-    given = read_samples(data, runner.inputs, model);
-    fit_sample(carry.feed(given.samples.front()), runner.inputs);
-  } catch (const Error&) {
-    return {};  // it is for the model that feeds this one, or the comparison will say what is wrong
-  }
-  std::vector<Sample> samples;
-  for (size_t i = 0; i < given.samples.size(); ++i) {
-    const Sample sample = in_context(
-        given.names[i], [&] { return fit_sample(carry.feed(given.samples[i]), runner.inputs); });
-    if (!carry.empty()) carry.remember(runner.run(sample));
-    samples.push_back(widened(sample));
-  }
-  return find_overflows(*runner.graph(), std::move(samples));
-}
-
-bool has_float16(const Graph& graph) {
-  return std::ranges::any_of(
-      graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
 }
 
 /// Of the source, with a mark on each weight that it stores as fp16 and computes with as fp32.
@@ -182,24 +152,6 @@ std::vector<std::string> default_value_warnings(const Graph& graph, const Format
   return warnings;
 }
 
-Graph prepared_graph(const Model& source, const Lowering& lowering, const WriteRequest& request,
-                     Refusals& refusals) {
-  Graph graph = simplified_graph(source, lowering, request, refusals);
-  const std::optional<DType> precision =
-      request.settings.precision ? request.settings.precision : lowering.precision;
-  // Fused ops of later opsets would not run, so the graph is tried before it has them.
-  const std::set<std::string> overflows = precision == DType::Float16
-                                              ? overflows_on_inputs(graph, source.path, request)
-                                              : std::set<std::string>();
-  if (may_simplify(graph, request)) fuse(graph, lowering.keeps_ops() ? graph.opset() : kAnyOpset);
-  if (precision == DType::Float16) narrow_to_float16(graph, overflows);
-  if (precision == DType::Float32 && has_float16(graph)) {
-    widen_to_float32(graph, /*round=*/false);
-    remove_identities(graph);
-  }
-  return graph;
-}
-
 }  // namespace
 
 bool has_final_form(const Model& model) {
@@ -229,23 +181,27 @@ Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format
   return simplified_graph(*as_runnable(source, request), format.lowering, request, none);
 }
 
-ModelPtr model_for_format(const ModelPtr& source, const Format& format,
-                          const WriteRequest& request) {
+Converted model_for_format(const ModelPtr& source, const Format& format,
+                           const WriteRequest& request) {
   if (!format.has_graph) {
     if (!request.settings.shapes.empty())
       fail("--shape does not apply to {}, which holds no graph", format.name);
-    return source;
+    return {source};
   }
   const bool needs_graph =
       !request.settings.shapes.empty() || request.settings.precision ||
       (!request.compresses && request.simplifies && format.lowering.keeps_ops());
-  if (source->format == format.name && !needs_graph) return source;
+  if (source->format == format.name && !needs_graph) return {source};
   if (format.lowering.lower == nullptr)
     fail("{} cannot be converted to {}", source->format, format.name);
 
   Refusals refusals;
-  Graph graph = prepared_graph(*as_runnable(source, request), format.lowering, request, refusals);
+  const ModelPtr runnable = as_runnable(source, request);
+  Graph graph = simplified_graph(*runnable, format.lowering, request, refusals);
+  Narrowed narrowed = fuse_and_set_precision(graph, *runnable, format.lowering, request,
+                                             may_simplify(graph, request));
   std::vector<std::string> warnings = source->warnings;
+  std::ranges::move(narrowed.warnings, std::back_inserter(warnings));
   std::ranges::move(unread_input_warnings(graph), std::back_inserter(warnings));
   std::ranges::move(default_value_warnings(graph, format), std::back_inserter(warnings));
   if (request.simplifies && !may_simplify(graph, request))
@@ -259,7 +215,7 @@ ModelPtr model_for_format(const ModelPtr& source, const Format& format,
   std::ranges::move(decoding_warnings(*source, *lowered), std::back_inserter(warnings));
   for (const std::string& warning : warnings)
     if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);
-  return lowered;
+  return {lowered, std::move(narrowed.result)};
 }
 
 }  // namespace snugfit

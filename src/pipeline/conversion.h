@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "pipeline/request.h"
+#include "snugfit/results.h"
 
 namespace snugfit {
 
@@ -11,11 +14,16 @@ ModelPtr as_runnable(const ModelPtr& model, const ReadRequest& request);
 /// For running at the sizes of --shape.
 ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request);
 
+struct Converted {
+  ModelPtr model;
+  std::optional<Float16Result> float16;  ///< if its graph was narrowed
+};
+
 /// A model that the format's writer takes. One of that format is rewritten as it is, unless
 /// it is to be simplified or an option needs its graph; any other is lifted, simplified and
 /// lowered.
-ModelPtr model_for_format(const ModelPtr& source, const Format& format,
-                          const WriteRequest& request);
+Converted model_for_format(const ModelPtr& source, const Format& format,
+                           const WriteRequest& request);
 
 /// A graph that ONNX Runtime can run, in which the constants of `model` have their names.
 Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,

@@ -48,7 +48,8 @@ PreparedModels prepare_models(Sources sources, const Format* format, const Write
       const Format& target = format != nullptr ? *format : writable_format(source.model->format);
       require_options_suit_format(*source.model, target, request);
       const WriteRequest own = source.own_request(request);
-      const ModelPtr model = model_for_format(source.model, target, own);
+      auto [model, float16] = model_for_format(source.model, target, own);
+      models.float16.push_back(std::move(float16));
       models.prepared.emplace_back(source.model, target, model, target.writer(model, own.settings));
     });
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@ struct PreparedModels {
   Sources sources;
   std::vector<std::string> components;
   std::deque<Prepared> prepared;
+  std::vector<std::optional<Float16Result>> float16;  ///< one for each model
   /// Everything that is read, which no output may replace.
   std::vector<fs::path> files;
 };

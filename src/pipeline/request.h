@@ -57,6 +57,7 @@ struct WriteRequest : VerifyRequest {
   std::string name_pattern;
   std::optional<int64_t> max_bytes;
   bool simplifies = true;
+  bool tries_float16 = true;
   bool dry_run = false;
 
   bool has_data() const { return !inputs.empty() || !calibrate.empty(); }

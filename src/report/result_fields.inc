@@ -17,6 +17,17 @@ void to_json(Json& json, const TensorInfo& value) {
   json["aliases"] = value.aliases;
 }
 
+void to_json(Json& json, const OpCount& value) {
+  json["op"] = value.op;
+  json["count"] = value.count;
+}
+
+void to_json(Json& json, const OpGroup& value) {
+  json["reason"] = value.reason;
+  json["count"] = value.count;
+  json["names"] = value.names;
+}
+
 void to_json(Json& json, const ModelInfo& value) {
   json["path"] = value.path;
   json["format"] = value.format;
@@ -28,6 +39,8 @@ void to_json(Json& json, const ModelInfo& value) {
   json["outputs"] = value.outputs;
   json["states"] = value.states;
   json["tensors"] = value.tensors;
+  json["ops"] = value.ops;
+  json["off_neural_engine"] = value.off_neural_engine;
   json["warnings"] = value.warnings;
 }
 
@@ -139,6 +152,16 @@ void to_json(Json& json, const CalibrationResult& value) {
   json["used"] = value.used;
 }
 
+void to_json(Json& json, const Float16Result& value) {
+  json["ops"] = value.ops;
+  json["float32_ops"] = value.float32_ops;
+  json["float32_share"] = value.float32_share;
+  json["in_float32"] = value.in_float32;
+  json["rescaled_values"] = value.rescaled_values;
+  json["trial_inputs"] = value.trial_inputs;
+  json["trial_error"] = value.trial_error;
+}
+
 void to_json(Json& json, const TensorResult& value) {
   to_json(json, static_cast<const TensorInfo&>(value));
   json["encoding_before"] = value.encoding_before;
@@ -162,6 +185,7 @@ void to_json(Json& json, const WriteResult& value) {
   json["weight_error"] = value.weight_error;
   json["worst_tensor"] = value.worst_tensor;
   json["worst_error"] = value.worst_error;
+  json["float16"] = value.float16;
   json["calibration"] = value.calibration;
   json["recipe"] = value.recipe;
   json["comparison"] = value.comparison;

@@ -91,6 +91,41 @@ std::string notes_text(const std::vector<TensorResult>& tensors) {
   return text;
 }
 
+/// One line for each group, with the first of its ops.
+std::string groups_text(const std::vector<OpGroup>& groups) {
+  Table table("rll", {});
+  for (const OpGroup& group : groups)
+    table.add({fmt::to_string(group.count), group.reason,
+               group.names.front() + (group.count > 1 ? " and others" : "")});
+  return table.text();
+}
+
+std::string ops_text(const ModelInfo& info) {
+  if (info.ops.empty()) return {};
+  Table table("rl", {});
+  for (const OpCount& kind : info.ops) table.add({fmt::to_string(kind.count), kind.op});
+  std::string text = "\nops\n" + table.text();
+  if (!info.off_neural_engine.empty())
+    text += "\nknown to leave the Neural Engine (read from Apple's documents, and not measured)\n" +
+            groups_text(info.off_neural_engine);
+  return text;
+}
+
+void add_float16_rows(const Float16Result& result, Table& table) {
+  const std::string rescaled =
+      result.rescaled_values > 0
+          ? fmt::format("; {} scaled by powers of two", count_text(result.rescaled_values, "value"))
+          : "";
+  table.add({"fp16", fmt::format("{} of {}, with {:.3g}% of the multiply-adds{}",
+                                 result.ops - result.float32_ops, count_text(result.ops, "op"),
+                                 100 * (1 - result.float32_share), rescaled)});
+  table.add({"fp16 trial", result.trial_inputs.empty() ? "not run"
+                           : result.trial_error
+                               ? fmt::format("at most {} off on {}, in emulation",
+                                             error_text(result.trial_error), result.trial_inputs)
+                               : "nothing to compare on " + result.trial_inputs});
+}
+
 /// Why a variant of a sweep got its verdict.
 std::string findings_text(const VerifyResult& comparison, const std::string& prefix) {
   const auto& reasons = comparison.failures.empty() ? comparison.doubts : comparison.failures;
@@ -116,10 +151,14 @@ std::string model_text(const WriteResult& result, bool is_compared) {
           result.minimum_runtime);
       !needs.empty())
     table.add({"needs", needs});
+  if (result.float16) add_float16_rows(*result.float16, table);
   if (result.calibration) table.add({"calibration", to_text(*result.calibration)});
   if (!result.recipe.empty()) table.add({"recipe", result.recipe});
   if (!result.dry_run && !is_compared) table.add({"outputs", "not compared with the source's"});
-  return text + table.text() + "\n" + encodings_text(result.tensors) + notes_text(result.tensors) +
+  text += table.text();
+  if (result.float16 && !result.float16->in_float32.empty())
+    text += "\nops that stay in fp32\n" + groups_text(result.float16->in_float32);
+  return text + "\n" + encodings_text(result.tensors) + notes_text(result.tensors) +
          (result.comparison ? "\n" + to_text(*result.comparison) : "");
 }
 
@@ -145,7 +184,8 @@ std::string to_text(const ModelInfo& info) {
                fmt::format("{:.2f}", tensor.bits_per_weight)});
     for (const std::string& alias : tensor.aliases) table.add({"= " + alias});
   }
-  return printable(text + "\ntensors\n" + table.text() + "\n" + encodings_text(info.tensors));
+  return printable(text + "\ntensors\n" + table.text() + "\n" + encodings_text(info.tensors) +
+                   ops_text(info));
 }
 
 std::string to_text(const WriteResult& result) {

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "graph/editing.h"
+#include "graph/multiply_adds.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/sensitive_values.h"
 #include "graph/upstream.h"
@@ -22,18 +23,6 @@ constexpr float kLargestHalf = 65504;
 constexpr float kFewDigits = 0x1p-17F;
 /// Two masks and a score still add up to a finite number.
 constexpr float kMasked = -30000;
-
-Names softmax_operands(const Graph& graph, const GraphIndex& index) {
-  std::vector<std::string> seeds;
-  for_each_node(graph.main, [&](const Node& node) {
-    if (is_any(node, {"Softmax", "LogSoftmax"})) seeds.push_back(node.input(0));
-    if (node.is("Attention")) seeds.push_back(node.input(3));
-  });
-  return upstream_of(seeds, index, [](const Node& node) {
-    return only_moves_values(node) ||
-           is_any(node, {"Add", "Sub", "Mul", "Cast", "Min", "Max", "ScatterND"});
-  });
-}
 
 /// Nothing unless it holds only zeros and large negative numbers, some of them finite.
 std::optional<Tensor> clamped_mask(const Tensor& tensor) {
@@ -79,13 +68,8 @@ bool underflows_float16(const std::string& name, const Tensor& tensor, const Nod
   return is_tiny(peak_of(values));
 }
 
-bool computes_with_weights(const Node& node) {
-  return is_any(node, {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum", "LSTM", "GRU", "RNN",
-                       "Attention"});
-}
-
 bool has_float16_form(const Node& node) {
-  return only_moves_values(node) || is_elementwise(node) || computes_with_weights(node) ||
+  return only_moves_values(node) || is_elementwise(node) || has_multiply_adds(node) ||
          (is_reduction(node) && !is_any(node, {"ReduceSumSquare", "ReduceL2", "ReduceProd"})) ||
          is_any(node, {"ArgMax",
                        "ArgMin",
@@ -142,13 +126,16 @@ void clamp_mask_inputs(Graph& graph, const Names& operands) {
 
 class Analysis {
  public:
-  Analysis(const Graph& graph, const std::set<std::string>& keep_float32)
+  explicit Analysis(const Graph& graph)
       : graph_(graph),
         index_(graph),
-        keep_(keep_float32),
         softmax_operands_(softmax_operands(graph, index_)),
         sensitive_(sensitive_values(graph, index_)) {
     find_wide_constants();
+    if (const auto glob = graph.metadata.find(kKeepFloat32); glob != graph.metadata.end())
+      for_each_node(graph.main, [&](const Node& node) {
+        if (matches_glob(glob->second, node.output())) requested_.insert(node.output());
+      });
     std::vector<std::string> seeds;
     for_each_node(graph.main, [&](const Node& node) {
       if (node.is("Cast") && is_integer(dtype(node.output()))) seeds.push_back(node.input(0));
@@ -161,12 +148,16 @@ class Analysis {
     });
   }
 
-  Names run() {
-    Names safe;
+  Float32Islands run() {
+    Float32Islands islands;
     for_each_node(graph_.main, [&](const Node& node) {
-      if (is_safe(node)) safe.insert(node.output());
+      const std::optional<Float32Reason> reason = reason_for(node);
+      if (!reason)
+        islands.safe_in_float16.insert(node.output());
+      else if (computes_in_float32(graph_, node))
+        islands.reasons[node.output()] = *reason;
     });
-    return safe;
+    return islands;
   }
 
  private:
@@ -202,79 +193,103 @@ class Analysis {
                                          [](const Node* user) { return is_reduction(*user); });
   }
 
-  bool starts_island(const Node& node) const {
+  std::optional<Float32Reason> starts_island(const Node& node) const {
+    if (requested_.contains(node.output())) return Float32Reason::Requested;
+    if ((node.is("Cast") && is_integer(dtype(node.input(0)))) ||
+        is_any(node, {"Range", "DynamicQuantizeLinear"}))
+      return Float32Reason::IntegerArithmetic;
+    if (is_any(node, {"CumSum", "ReduceSumSquare"}) || is_summed_square(node))
+      return Float32Reason::LongSum;
     const Tensor* fill = node.is("ConstantOfShape") ? node.find<Tensor>("value") : nullptr;
-    return (node.is("Cast") && is_integer(dtype(node.input(0)))) ||
-           is_any(node, {"Range", "CumSum", "ReduceSumSquare", "DynamicQuantizeLinear"}) ||
-           is_summed_square(node) || (fill != nullptr && exceeds_float16(*fill)) ||
-           std::ranges::any_of(node.outputs,
-                               [&](const std::string& name) { return keep_.contains(name); });
+    if (fill != nullptr && exceeds_float16(*fill)) return Float32Reason::WideConstant;
+    return std::nullopt;
   }
 
   // A wide value may be beyond fp16's range or precision. It stays wide through ops that mix in
   // only constants, and the op that brings it back among ordinary values is the last in fp32.
-  bool is_safe(const Node& node) {
-    bool reads_wide = false;
+  std::optional<Float32Reason> reason_from_wide_values(const Node& node) {
+    std::optional<Float32Reason> inherited;
     bool reads_wide_constant = false;
     bool reads_ordinary = false;
     for (const std::string& input : node.inputs) {
-      if (wide_.contains(input))
-        reads_wide = true;
+      if (const auto found = wide_.find(input); found != wide_.end())
+        inherited = found->second;
       else if (wide_constants_.contains(input))
         reads_wide_constant = true;
       else if (is_float(dtype(input)) && graph_.constant(input) == nullptr)
         reads_ordinary = true;
     }
+    if (reads_wide_constant && !inherited) inherited = Float32Reason::WideConstant;
     const bool scales_up = reads_wide_constant && is_any(node, {"Mul", "Div"});
     const bool carries_on =
-        (reads_wide || reads_wide_constant) && !reads_ordinary && !computes_with_weights(node) &&
+        !reads_ordinary && !has_multiply_adds(node) &&
         !is_any(node, {"Sin", "Cos", "Sigmoid", "Tanh", "Softmax", "LayerNormalization"});
-    if (starts_island(node) || scales_up || carries_on) {
+    std::optional<Float32Reason> spreads = starts_island(node);
+    if (!spreads && (scales_up || carries_on)) spreads = inherited;
+    if (spreads) {
       for (const std::string& output : node.outputs)
-        if (is_float(dtype(output))) wide_.insert(output);
-      return false;
+        if (is_float(dtype(output))) wide_[output] = *spreads;
+      return spreads;
     }
-    const bool takes_narrowed =
-        keep_.empty() || std::ranges::none_of(node.inputs, [&](const std::string& name) {
-          return keep_.contains(name);
-        });
+    if (!inherited || reads_wide_constant) return inherited;
     // A clamped mask fits, and a layer's weights should not stay in fp32 for its input's sake.
     const bool adds_mask =
         node.is("Add") && softmax_operands_.contains(node.output()) && !overflows_upstream(node);
-    if (reads_wide_constant ||
-        (reads_wide && !(takes_narrowed && (adds_mask || computes_with_weights(node)))))
-      return false;
+    const bool reads_requested = std::ranges::any_of(
+        node.inputs, [&](const std::string& name) { return requested_.contains(name); });
+    return !reads_requested && (adds_mask || has_multiply_adds(node)) ? std::nullopt : inherited;
+  }
+
+  /// None if the op can compute in fp16.
+  std::optional<Float32Reason> reason_for(const Node& node) {
+    const std::optional<Float32Reason> wide = reason_from_wide_values(node);
+    if (const auto found = sensitive_.find(node.output());
+        found != sensitive_.end() && wide != Float32Reason::Requested)
+      return found->second;
+    if (wide) return wide;
+    if (becomes_integer_.contains(node.output())) return Float32Reason::IntegerArithmetic;
     const auto is_typed = [&](const std::string& name) {
       return name.empty() || is_numeric(dtype(name));
     };
-    return has_float16_form(node) && !node.output().empty() &&
-           !becomes_integer_.contains(node.output()) && !sensitive_.contains(node.output()) &&
-           std::ranges::all_of(node.inputs, is_typed) &&
-           std::ranges::all_of(node.outputs, is_typed);
+    if (!has_float16_form(node) || node.output().empty() ||
+        !std::ranges::all_of(node.inputs, is_typed) || !std::ranges::all_of(node.outputs, is_typed))
+      return Float32Reason::NoFloat16Form;
+    return std::nullopt;
   }
 
-  /// Whether a wide operand stems from an overflow or a huge constant, and not from an integer
-  /// mask.
+  /// Whether a wide operand stems from a request or a huge constant, and not from an integer mask.
   bool overflows_upstream(const Node& node) const {
     const Names sources = upstream_of(node.inputs, index_, [&](const Node& producer) {
       return wide_.contains(producer.output());
     });
     return std::ranges::any_of(sources, [&](const std::string& name) {
-      return keep_.contains(name) || wide_constants_.contains(name);
+      return requested_.contains(name) || wide_constants_.contains(name);
     });
   }
 
   const Graph& graph_;
   const GraphIndex index_;
-  const std::set<std::string>& keep_;
   const Names softmax_operands_;
-  const Names sensitive_;
+  const Float32Reasons sensitive_;
+  Names requested_;
   Names becomes_integer_;
   Names wide_constants_;
-  Names wide_;
+  Float32Reasons wide_;
 };
 
 }  // namespace
+
+Names softmax_operands(const Graph& graph, const GraphIndex& index) {
+  std::vector<std::string> seeds;
+  for_each_node(graph.main, [&](const Node& node) {
+    if (is_any(node, {"Softmax", "LogSoftmax"})) seeds.push_back(node.input(0));
+    if (node.is("Attention")) seeds.push_back(node.input(3));
+  });
+  return upstream_of(seeds, index, [](const Node& node) {
+    return only_moves_values(node) ||
+           is_any(node, {"Add", "Sub", "Mul", "Cast", "Min", "Max", "ScatterND"});
+  });
+}
 
 void clamp_masks(Graph& graph) {
   const Names operands = softmax_operands(graph, GraphIndex(graph));
@@ -298,14 +313,19 @@ void clamp_masks(Graph& graph) {
   clamp_mask_inputs(graph, operands);
 }
 
-std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,
-                                                      const std::set<std::string>& keep_float32) {
-  std::set<std::string> kept = keep_float32;
-  if (const auto glob = graph.metadata.find(kKeepFloat32); glob != graph.metadata.end())
-    for_each_node(graph.main, [&](const Node& node) {
-      if (matches_glob(glob->second, node.output())) kept.insert(node.output());
-    });
-  return Analysis(graph, kept).run();
+bool computes_in_float32(const Graph& graph, const Node& node) {
+  const auto is_float32 = [&](const std::string& name) {
+    return graph.type_of(name).dtype == DType::Float32;
+  };
+  return !is_any(node, {"Cast", "Shape", "Size"}) && !has_bodies(node) &&
+         (is_float32(node.input(0)) || std::ranges::any_of(node.outputs, is_float32));
 }
+
+void Float32Islands::add(const Float32Reasons& more) {
+  for (const auto& [name, reason] : more)
+    if (safe_in_float16.erase(name) > 0) reasons[name] = reason;
+}
+
+Float32Islands find_float32_islands(const Graph& graph) { return Analysis(graph).run(); }
 
 }  // namespace snugfit

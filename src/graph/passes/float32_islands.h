@@ -1,10 +1,10 @@
 #pragma once
 
-#include <set>
 #include <string>
 #include <unordered_set>
 
-#include "graph/graph.h"
+#include "graph/editing.h"
+#include "graph/passes/float32_reason.h"
 
 namespace snugfit {
 
@@ -15,8 +15,25 @@ constexpr const char* kKeepFloat32 = "snugfit.keep_float32";
 /// fp16, sums included.
 void clamp_masks(Graph& graph);
 
-/// The nodes that can compute in fp16, by their first outputs. See `narrow_to_float16`.
-std::unordered_set<std::string> nodes_safe_in_float16(const Graph& graph,
-                                                      const std::set<std::string>& keep_float32);
+/// The scores that reach a softmax, and the masks that are added to them.
+std::unordered_set<std::string> softmax_operands(const Graph& graph, const GraphIndex& index);
+
+/// Whether the op computes with fp32 values. Casts, sizes and control flow do not count.
+bool computes_in_float32(const Graph& graph, const Node& node);
+
+/// The type that each op of a graph will compute in. An op is known by its first output.
+struct Float32Islands {
+  std::unordered_set<std::string> safe_in_float16;
+  /// For the other ops that compute with floats.
+  Float32Reasons reasons;
+
+  /// Keeps these ops in fp32 too.
+  void add(const Float32Reasons& more);
+};
+
+/// Finds what must stay in fp32 whatever the inputs are: integer arithmetic done in floats, norms
+/// that are not fused, ops on constants that fp16 cannot hold, and `sensitive_values`. Masks must
+/// have been clamped, and types inferred.
+Float32Islands find_float32_islands(const Graph& graph);
 
 }  // namespace snugfit

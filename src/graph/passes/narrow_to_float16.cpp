@@ -1,11 +1,10 @@
+#include "graph/passes/narrow_to_float16.h"
+
 #include <algorithm>
 
 #include "base/cast.h"
 #include "graph/editing.h"
-#include "graph/passes/drop_key_biases.h"
-#include "graph/passes/float32_islands.h"
 #include "graph/passes/passes.h"
-#include "graph/passes/scale_before_products.h"
 
 namespace snugfit {
 namespace {
@@ -14,8 +13,8 @@ namespace {
 /// one that it needs, and the twins that nobody takes are removed as dead code.
 class Narrower {
  public:
-  Narrower(Graph& graph, const std::set<std::string>& keep_float32)
-      : graph_(graph), safe_(nodes_safe_in_float16(graph, keep_float32)), builder_(graph) {}
+  Narrower(Graph& graph, const Float32Islands& islands)
+      : graph_(graph), safe_(islands.safe_in_float16), builder_(graph) {}
 
   void run() {
     narrow_constants();
@@ -119,7 +118,7 @@ class Narrower {
   }
 
   Graph& graph_;
-  const std::unordered_set<std::string> safe_;
+  const std::unordered_set<std::string>& safe_;
   GraphBuilder builder_;
   std::unordered_map<std::string, Twins> twins_;
   std::unordered_set<std::string> narrowed_;
@@ -127,12 +126,8 @@ class Narrower {
 
 }  // namespace
 
-void narrow_to_float16(Graph& graph, const std::set<std::string>& keep_float32) {
-  clamp_masks(graph);
-  drop_key_biases(graph);
-  scale_before_products(graph);
-  remove_dead_code(graph);
-  Narrower(graph, keep_float32).run();
+void narrow_to_float16(Graph& graph, const Float32Islands& islands) {
+  Narrower(graph, islands).run();
   remove_dead_code(graph);
   check_graph(graph);
 }

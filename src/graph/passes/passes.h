@@ -46,11 +46,6 @@ void simplify(Graph& graph, const GraphTools& tools);
 /// and ONNX Runtime does not run one.
 void fuse(Graph& graph, int64_t newest_opset);
 
-/// Computes in fp16 what was fp32, with casts where the types meet. Inputs and outputs keep their
-/// types. In fp32 stay: integer arithmetic done in floats, norms that are not fused, constants
-/// that fp16 cannot hold (but masks are clamped to stay finite), `sensitive_values`, and the
-/// producers of `keep_float32`. Types must have been inferred.
-void narrow_to_float16(Graph& graph, const std::set<std::string>& keep_float32 = {});
 /// Makes every fp16 value fp32. With `round`, each result that was fp16 is rounded through fp16,
 /// as a device would. Inputs and outputs become fp32 too. Types must have been inferred.
 void widen_to_float32(Graph& graph, bool round);

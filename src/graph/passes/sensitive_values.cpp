@@ -111,7 +111,7 @@ class SmallValues {
 
   void add_for(const Node& node) {
     const bool guards = has_floor(node) && add_guarded(node.output(), kReach);
-    if (!guards && !node.is("Log")) return;
+    if (!guards && !is_any(node, {"Log", "Sqrt"})) return;
     bool is_fed = false;
     for (const std::string& input : node.inputs) is_fed = add_sources(input, kReach) || is_fed;
     if (guards || is_fed) sensitive_.insert(node.output());
@@ -186,10 +186,12 @@ class SmallValues {
 
 }  // namespace
 
-Names sensitive_values(const Graph& graph, const GraphIndex& index) {
-  Names sensitive;
-  if (any_node(graph, is_wave)) Angles(graph, index).add_to(sensitive);
-  SmallValues small(graph, index, sensitive);
+Float32Reasons sensitive_values(const Graph& graph, const GraphIndex& index) {
+  Names angles;
+  Names small_values;
+  Float32Reasons reasons;
+  if (any_node(graph, is_wave)) Angles(graph, index).add_to(angles);
+  SmallValues small(graph, index, small_values);
   for_each_node(graph.main, [&](const Node& node) {
     small.add_for(node);
     const std::optional<Shrinking> shrinking = shrinking_of(graph, node);
@@ -198,9 +200,12 @@ Names sensitive_values(const Graph& graph, const GraphIndex& index) {
                               : nullptr;
     if (product != nullptr && graph.constant(product->input(0)) == nullptr &&
         graph.constant(product->input(1)) == nullptr)
-      sensitive.insert({product->output(), node.output()});
+      for (const std::string& name : {product->output(), node.output()})
+        reasons[name] = Float32Reason::DividedProduct;
   });
-  return sensitive;
+  for (const std::string& name : small_values) reasons[name] = Float32Reason::SmallValues;
+  for (const std::string& name : angles) reasons[name] = Float32Reason::Angle;
+  return reasons;
 }
 
 }  // namespace snugfit

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <string>
-#include <unordered_set>
-
 #include "graph/editing.h"
+#include "graph/passes/float32_reason.h"
 
 namespace snugfit {
 
@@ -11,10 +9,10 @@ namespace snugfit {
 /// - angles that come from positions, time steps or running sums, with their sine or cosine. At
 ///   position 3,000, fp16 is off by up to a radian;
 /// - a small floor or epsilon, with the Log, Div or Sqrt that it guards;
-/// - the squares, exponentials and probabilities that reach such a floor or a Log, since fp16
-///   flushes their small values to zero;
+/// - the squares, exponentials and probabilities that reach such a floor, a Log or a Sqrt,
+///   since fp16 flushes their small values to zero;
 /// - a product of activations that a large constant then divides.
 /// Types must have been inferred.
-std::unordered_set<std::string> sensitive_values(const Graph& graph, const GraphIndex& index);
+Float32Reasons sensitive_values(const Graph& graph, const GraphIndex& index);
 
 }  // namespace snugfit
