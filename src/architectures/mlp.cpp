@@ -3,25 +3,11 @@
 #include <algorithm>
 #include <array>
 
-#include "base/cast.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "graph/editing.h"
-#include "model/foreign_decoding.h"
 #include "model/metadata.h"
 
 namespace snugfit {
-namespace {
-
-std::string activate(const std::string& x, Activation activation, GraphBuilder& builder) {
-  if (activation == Activation::Silu) return builder.add("Mul", {x, builder.add("Sigmoid", {x})});
-  return builder.add(activation == Activation::Relu   ? "Relu"
-                     : activation == Activation::Gelu ? "Gelu"
-                                                      : "Tanh",
-                     {x});
-}
-
-}  // namespace
 
 Activation activation_named(std::string_view name) {
   constexpr auto kNames = std::to_array<std::string_view>({"relu", "gelu", "silu", "tanh"});
@@ -32,51 +18,45 @@ Activation activation_named(std::string_view name) {
 
 Graph build_mlp(const Model& checkpoint, Activation activation) {
   Graph graph{.metadata = portable_metadata(checkpoint)};
-  std::vector<std::string> weights;
-  for (const Constant& constant : constants_with_foreign_decoded(checkpoint)) {
-    std::vector<std::string> names = constant.aliases;
-    names.push_back(constant.name);
-    for (const std::string& name : names) {
-      const bool is_weight = name.ends_with("weight") && is_float_matrix(constant.values) &&
-                             constant.values.rank() == 2;
-      if (!is_weight && !(name.ends_with("bias") && is_float(constant.values.dtype())))
-        fail("--mlp needs a checkpoint of linear layers alone, but it has \"{}\" of shape {}", name,
-             shape_text(constant.values.shape()));
-      graph.constants[name] = cast(constant.values, DType::Float32);
-      if (is_weight) weights.push_back(name);
-    }
+  nn::Weights weights(checkpoint);
+  std::vector<std::string> matrices;
+  for (const auto& [name, constant] : weights.by_name()) {
+    const Tensor& values = constant->values;
+    if (name.ends_with("weight") && is_float_matrix(values) && values.rank() == 2)
+      matrices.push_back(name);
+    else if (!name.ends_with("bias") || !is_float(values.dtype()))
+      fail("--mlp needs a checkpoint of linear layers alone, but it has \"{}\" of shape {}", name,
+           shape_text(values.shape()));
   }
-  if (weights.empty()) fail("--mlp needs a checkpoint of linear layers, but it has none");
-  std::ranges::sort(weights, {}, natural_key);
+  if (matrices.empty()) fail("--mlp needs a checkpoint of linear layers, but it has none");
+  std::ranges::sort(matrices, {}, natural_key);
+  const auto shape_of = [&](const std::string& name) {
+    return weights.by_name().at(name)->values.shape();
+  };
 
-  std::string x = "input";
-  int64_t width = graph.constants[weights.front()].shape()[1];
-  graph.main.inputs = {x};
-  graph.types[x] = {DType::Float32, std::vector<Dim>{{-1, "batch"}, {width}}};
-  GraphBuilder builder(graph);
+  nn::Network net(graph, &weights, graph.opset());
+  const Dim batch{nn::kOpen, "batch"};
+  nn::Value x = net.input("input", DType::Float32, {batch, {shape_of(matrices.front())[1]}});
   size_t used = 0;
-  for (const std::string& weight : weights) {
+  for (const std::string& weight : matrices) {
     const std::string layer = weight.substr(0, weight.size() - std::string_view("weight").size());
-    const Shape shape = graph.constants[weight].shape();
-    if (shape[1] != width)
+    const Shape shape = shape_of(weight);
+    if (shape[1] != x.width())
       fail(
           "--mlp takes layers in the order of their names, but \"{}\" has {} inputs where the "
           "layer before it has {} outputs",
-          weight, shape[1], width);
-    width = shape[0];
-    std::vector<std::string> inputs{used > 0 ? activate(x, activation, builder) : x, weight};
-    if (const Tensor* bias = graph.constant(layer + "bias");
-        bias != nullptr && bias->shape() == Shape{width})
-      inputs.push_back(layer + "bias");
-    used += inputs.size() - 1;
-    builder.prefix = layer + "linear";
-    x = builder.add("Gemm", inputs, {{"transB", int64_t{1}}});
+          weight, shape[1], x.width());
+    if (used > 0) x = nn::activate(activation, x);
+    const std::string bias = layer + "bias";
+    const bool has_bias = weights.has(bias) && shape_of(bias) == Shape{shape[0]};
+    used += has_bias ? 2 : 1;
+    net.prefix = layer + "linear";
+    x = nn::affine(x, weight, has_bias ? bias : "", shape[0]);
   }
-  if (used != graph.constants.size()) fail("--mlp found a bias that belongs to no linear layer");
-  builder.name_last_output("logits");
-  graph.main.nodes = std::move(builder.nodes);
-  graph.main.outputs = {"logits"};
-  graph.types["logits"] = {DType::Float32, std::vector<Dim>{{-1, "batch"}, {width}}};
+  if (used != weights.by_name().size()) fail("--mlp found a bias that belongs to no linear layer");
+  net.output("logits", x);
+  net.finish();
+  graph.types["logits"].dims->front() = batch;
   return graph;
 }
 

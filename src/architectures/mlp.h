@@ -4,10 +4,11 @@
 
 #include "graph/graph.h"
 #include "model/model.h"
+#include "nn/layers.h"
 
 namespace snugfit {
 
-enum class Activation : uint8_t { Relu, Gelu, Silu, Tanh };
+using nn::Activation;
 
 /// Throws, naming the activations, if there is none of this name.
 Activation activation_named(std::string_view name);

@@ -1,28 +1,40 @@
 #include "data/log_mel.h"
 
 #include <algorithm>
-#include <cmath>
-#include <numeric>
 
-#include "base/cast.h"
 #include "base/json.h"
-#include "graph/dft_kernel.h"
+#include "base/strided.h"
+#include "nn/log_mel.h"
 
 namespace snugfit {
+namespace {
+
+Graph front_end_graph(FrontEnd front_end, int64_t sample_rate) {
+  const bool is_whisper = front_end.kind == FrontEnd::Kind::Whisper;
+  if (is_whisper) front_end.window_size = front_end.fft_size;
+  const auto& [kind, mels, fft_size, window_size, hop, preemphasis] = front_end;
+  if (mels < 1 || mels > 4096 || fft_size > 8192 || hop < 1 || hop > fft_size || window_size < 2 ||
+      window_size > fft_size)
+    fail("has sizes that no front end has");
+  const nn::MelTables tables = nn::usual_mel_tables(front_end, sample_rate);
+  Graph graph;
+  nn::Network net(graph, nullptr);
+  const nn::Sequence audio{net.input("audio", DType::Float32, {{1}, {nn::kOpen, "samples"}}),
+                           net.input("length", DType::Int32, {{1}})};
+  net.output("features", is_whisper ? nn::whisper_log_mel(audio.values, front_end, tables)
+                                    : nn::nemo_log_mel(audio, front_end, tables).values);
+  net.finish();
+  return graph;
+}
+
+}  // namespace
 
 LogMel::LogMel(const FrontEnd& front_end, int64_t sample_rate)
     : is_whisper_(front_end.kind == FrontEnd::Kind::Whisper),
       mels_(front_end.mels),
       hop_(front_end.hop),
-      preemphasis_(is_whisper_ ? 0 : static_cast<float>(front_end.preemphasis)) {
-  const int64_t fft_size = front_end.fft_size;
-  const int64_t size = is_whisper_ ? fft_size : front_end.window_size;
-  if (mels_ < 1 || mels_ > 4096 || fft_size > 8192 || hop_ < 1 || hop_ > fft_size || size < 2 ||
-      size > fft_size)
-    fail("has sizes that no front end has");
-  spectrum_.emplace(hann_window(fft_size, size, is_whisper_ ? size : size - 1), hop_, sample_rate,
-                    mels_);
-}
+      session_(std::make_shared<Session>(front_end_graph(front_end, sample_rate),
+                                         Session::Use::InParallel)) {}
 
 LogMel LogMel::from_config(const std::string& config_text) {
   const Json config = parse_json(config_text);
@@ -50,28 +62,14 @@ Tensor LogMel::features(std::vector<float> audio, int64_t frames, int64_t& used)
   used = std::ssize(audio) / hop_;
   if (used < 2) fail("is too short to give features");
   if (frames <= 0) frames = is_whisper_ ? used : used + 1;
-  for (size_t i = audio.size(); i-- > 1;) audio[i] -= preemphasis_ * audio[i - 1];
-  if (is_whisper_) audio.resize(samples_for(frames));
-  std::vector<float> values = spectrum_->energies(
-      audio, frames, is_whisper_ ? MelSpectrum::Ends::Reflected : MelSpectrum::Ends::Silent);
-  if (is_whisper_) {
-    const float floor = std::log10(std::max(std::ranges::max(values), 1e-10F)) - 8;
-    for (float& value : values)
-      value = (std::max(std::log10(std::max(value, 1e-10F)), floor) + 4) / 4;
-    return float_tensor(DType::Float32, {1, mels_, frames}, std::move(values));
-  }
-  for (int64_t mel = 0; mel < mels_; ++mel) {
-    const std::span<float> band = std::span(values).subspan(mel * frames, used);
-    for (float& value : band) value = std::log(value + 0x1p-24F);
-    const double mean = std::accumulate(band.begin(), band.end(), 0.0) / static_cast<double>(used);
-    double variance = 0;
-    for (const float value : band)
-      variance += (value - mean) * (value - mean) / static_cast<double>(used - 1);
-    for (float& value : band)
-      value = static_cast<float>((value - mean) / (std::sqrt(variance) + 1e-5));
-    std::ranges::fill(std::span(values).subspan(mel * frames + used, frames - used), 0.0F);
-  }
-  return float_tensor(DType::Float32, {1, mels_, frames}, std::move(values));
+  const auto length = static_cast<int32_t>(audio.size());
+  const int64_t samples =
+      is_whisper_ ? samples_for(frames) : std::max<int64_t>(length, samples_for(frames));
+  audio.resize(samples);
+  const Sample inputs{{"audio", Tensor::of(DType::Float32, {1, samples}, std::move(audio))},
+                      {"length", Tensor::of(DType::Int32, {1}, std::vector{length})}};
+  const Tensor all = session_->run(inputs).front();
+  return strided_view(all, 0, {1, mels_, frames}, row_major_strides(all.shape()));
 }
 
 }  // namespace snugfit

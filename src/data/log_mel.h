@@ -1,17 +1,17 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/tensor.h"
-#include "data/mel_spectrum.h"
+#include "engine/session.h"
 #include "model/recognizer.h"
 
 namespace snugfit {
 
 /// The front end of a model that takes features: Whisper's, or that of the FastConformers
-/// (Parakeet, Cohere Transcribe).
+/// (Parakeet, Cohere Transcribe). It runs the graph that built models have as their front end.
 class LogMel {
  public:
   /// Throws if no front end has these sizes.
@@ -29,8 +29,7 @@ class LogMel {
   bool is_whisper_;
   int64_t mels_;
   int64_t hop_;
-  float preemphasis_;
-  std::optional<MelSpectrum> spectrum_;
+  std::shared_ptr<const Session> session_;
 };
 
 }  // namespace snugfit

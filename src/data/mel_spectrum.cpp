@@ -17,15 +17,13 @@ MelSpectrum::MelSpectrum(const std::vector<float>& window, int64_t hop, int64_t 
       dft_(to_floats(dft_kernel(window, fft_size_ / 2 + 1))),
       bank_(to_floats(mel_filter_bank(sample_rate, fft_size_, mels))) {}
 
-std::vector<float> MelSpectrum::energies(std::span<const float> audio, int64_t frames,
-                                         Ends ends) const {
+std::vector<float> MelSpectrum::energies(std::span<const float> audio, int64_t frames) const {
   const int64_t size = std::ssize(audio);
   const int64_t bins = fft_size_ / 2 + 1;
   Dense framed(frames, fft_size_);
   for (int64_t frame = 0; frame < frames; ++frame) {
     for (int64_t i = 0; i < fft_size_; ++i) {
-      int64_t at = frame * hop_ + i - fft_size_ / 2;
-      if (ends == Ends::Reflected) at = at < size ? std::abs(at) : 2 * size - 2 - at;
+      const int64_t at = frame * hop_ + i - fft_size_ / 2;
       if (at >= 0 && at < size) framed.row(frame)[i] = audio[at];
     }
   }

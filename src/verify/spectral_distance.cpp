@@ -27,7 +27,7 @@ int64_t frames_in(std::span<const float> sound) { return std::ssize(sound) / kHo
 std::vector<float> energies_of(std::span<const float> sound) {
   static const MelSpectrum spectrum(hann_window(kFrameSize, kFrameSize, kFrameSize), kHop,
                                     kSampleRate, kMels);
-  return spectrum.energies(sound, frames_in(sound), MelSpectrum::Ends::Silent);
+  return spectrum.energies(sound, frames_in(sound));
 }
 
 /// One row for each frame.

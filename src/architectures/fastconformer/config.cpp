@@ -3,70 +3,14 @@
 #include <bit>
 #include <cmath>
 #include <map>
-#include <set>
 
-#include "base/json.h"
+#include "architectures/settings.h"
 #include "base/mapped_file.h"
-#include "base/text.h"
-#include "model/checkpoint_config.h"
 
 namespace snugfit::fastconformer {
 namespace {
 
-using Problems = std::vector<std::string>;
-
-/// A part of a config, of which every key must be read, required to be usual, or known harmless.
-class Section {
- public:
-  Section(const Json& parent, const std::string& name, Problems& problems)
-      : json_(name.empty() ? parent : parent.value(name, Json::object())),
-        prefix_(name.empty() ? "" : name + "."),
-        problems_(problems) {}
-
-  bool is_null(const std::string& key) const { return json_.contains(key) && json_[key].is_null(); }
-
-  template <typename T>
-  void read(const std::string& key, T& value) {
-    seen_.insert(key);
-    if (!json_.contains(key) || is_null(key)) return;
-    const Json& given = json_[key];
-    const bool suits = std::is_same_v<T, bool> ? given.is_boolean()
-                       : std::is_integral_v<T> ? given.is_number_integer()
-                                               : given.is_number();
-    if (suits)
-      value = given.get<T>();
-    else
-      refuse(key, std::is_same_v<T, bool> ? "true or false" : "a number");
-  }
-
-  /// If it is given at all.
-  void require(const std::string& key, const std::vector<Json>& supported) {
-    seen_.insert(key);
-    if (!json_.contains(key) || std::ranges::count(supported, json_[key]) > 0) return;
-    refuse(key, json_text(supported.front()));
-  }
-
-  /// The keys, with spaces between, are about training or bookkeeping. Any key left is refused.
-  void ignore_only(std::string_view keys) {
-    for (const std::string_view key : split(keys, ' ')) seen_.emplace(key);
-    for (const auto& [key, value] : json_.items())
-      if (!seen_.contains(key))
-        problems_.push_back(fmt::format("{}{} is unknown to this release", prefix_, key));
-  }
-
- private:
-  void refuse(const std::string& key, std::string_view supported) {
-    problems_.push_back(fmt::format("{}{} is {}, but only {} is supported", prefix_, key,
-                                    json_text(json_[key]), supported));
-  }
-
-  Json json_;
-  std::string prefix_;
-  Problems& problems_;
-  std::set<std::string> seen_;
-};
-
-EncoderConfig transformers_encoder(Section section, EncoderConfig config) {
+EncoderConfig transformers_encoder(Settings section, EncoderConfig config) {
   section.read("num_hidden_layers", config.layers);
   section.read("hidden_size", config.width);
   section.read("num_attention_heads", config.heads);
@@ -86,16 +30,12 @@ EncoderConfig transformers_encoder(Section section, EncoderConfig config) {
   section.require("num_key_value_heads", {config.heads, nullptr});
   section.require("head_dim", {config.width / std::max<int64_t>(config.heads, 1), nullptr});
   section.ignore_only(
-      "_name_or_path activation_dropout architectures attention_dropout chunk_size_feed_forward "
-      "dropout "
-      "dropout_positions dtype id2label initializer_range is_encoder_decoder label2id layerdrop "
-      "max_position_embeddings output_attentions output_hidden_states problem_type return_dict "
-      "torch_dtype "
-      "transformers_version");
+      "activation_dropout attention_dropout dropout dropout_positions layerdrop "
+      "max_position_embeddings");
   return config;
 }
 
-EncoderConfig nemo_encoder(Section section, EncoderConfig config) {
+EncoderConfig nemo_encoder(Settings section, EncoderConfig config) {
   double expansion = 4;
   section.read("n_layers", config.layers);
   section.read("d_model", config.width);
@@ -126,45 +66,42 @@ EncoderConfig nemo_encoder(Section section, EncoderConfig config) {
   section.require("global_tokens", {0});
   section.ignore_only(
       "_target_ att_context_probs dropout dropout_att dropout_emb dropout_pre_encoder "
-      "global_attn_separate "
-      "global_tokens_spacing pos_emb_max_len reduction_position stochastic_depth_drop_prob "
-      "stochastic_depth_mode "
-      "stochastic_depth_start_layer subsampling_conv_chunking_factor sync_max_audio_length "
-      "use_pytorch_sdpa "
+      "global_attn_separate global_tokens_spacing pos_emb_max_len reduction_position "
+      "stochastic_depth_drop_prob stochastic_depth_mode stochastic_depth_start_layer "
+      "subsampling_conv_chunking_factor sync_max_audio_length use_pytorch_sdpa "
       "use_pytorch_sdpa_backends");
   return config;
 }
 
-MelConfig transformers_mel(Section section, int64_t mels) {
-  MelConfig mel;
-  section.read("sampling_rate", mel.sample_rate);
+void read_transformers_mel(Settings section, Config& config) {
+  FrontEnd& mel = config.mel;
+  section.read("sampling_rate", config.sample_rate);
   section.read("n_fft", mel.fft_size);
   section.read("win_length", mel.window_size);
   section.read("hop_length", mel.hop);
   if (section.is_null("preemphasis")) mel.preemphasis = 0;
   section.read("preemphasis", mel.preemphasis);
-  section.require("feature_size", {mels});
+  section.require("feature_size", {config.encoder.mels});
   section.require("feature_extractor_type", {"ParakeetFeatureExtractor"});
   section.require("padding_side", {"right"});
-  section.ignore_only("padding_value processor_class return_attention_mask");
-  return mel;
+  section.ignore_only("padding_value return_attention_mask");
 }
 
-MelConfig nemo_mel(Section section, int64_t mels) {
-  MelConfig mel;
+void read_nemo_mel(Settings section, Config& config) {
+  FrontEnd& mel = config.mel;
   double window_seconds = 0.02;
   double hop_seconds = 0.01;
-  section.read("sample_rate", mel.sample_rate);
+  section.read("sample_rate", config.sample_rate);
   section.read("window_size", window_seconds);
   section.read("window_stride", hop_seconds);
-  mel.window_size = std::llround(window_seconds * static_cast<double>(mel.sample_rate));
-  mel.hop = std::llround(hop_seconds * static_cast<double>(mel.sample_rate));
+  mel.window_size = std::llround(window_seconds * static_cast<double>(config.sample_rate));
+  mel.hop = std::llround(hop_seconds * static_cast<double>(config.sample_rate));
   mel.fft_size = static_cast<int64_t>(
       std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(mel.window_size, 1, INT32_MAX))));
   section.read("n_fft", mel.fft_size);
   if (section.is_null("preemph")) mel.preemphasis = 0;
   section.read("preemph", mel.preemphasis);
-  section.require("features", {mels});
+  section.require("features", {config.encoder.mels});
   section.require("normalize", {"per_feature"});
   section.require("window", {"hann"});
   section.require("log", {true});
@@ -172,7 +109,7 @@ MelConfig nemo_mel(Section section, int64_t mels) {
   section.require("log_zero_guard_value", {0x1p-24});
   section.require("frame_splicing", {1});
   section.require("lowfreq", {0});
-  section.require("highfreq", {nullptr, mel.sample_rate / 2});
+  section.require("highfreq", {nullptr, config.sample_rate / 2});
   section.require("mag_power", {2});
   section.require("mel_norm", {"slaney"});
   section.require("exact_pad", {false});
@@ -182,7 +119,6 @@ MelConfig nemo_mel(Section section, int64_t mels) {
   section.require("n_window_stride", {nullptr});
   section.ignore_only(
       "_target_ dither nb_augmentation_prob nb_max_freq pad_to pad_value rng use_torchaudio");
-  return mel;
 }
 
 std::vector<std::string> tokenizer_vocabulary(const fs::path& path, int64_t count) {
@@ -226,59 +162,42 @@ std::vector<std::string> nemo_vocabulary(const Json& config, int64_t count) {
 }
 
 void check_sizes(const Config& config, Problems& problems) {
-  constexpr int64_t kLargest = 1 << 20;
   constexpr int64_t kLongestTransform = 1 << 13;
   const EncoderConfig& encoder = config.encoder;
-  const MelConfig& mel = config.mel;
-  for (const int64_t size :
-       {encoder.layers, encoder.width, encoder.heads, encoder.feed_forward_width, encoder.mels,
-        encoder.kernel_size, encoder.subsampling_factor, encoder.subsampling_channels,
-        mel.sample_rate, mel.window_size, mel.hop}) {
-    if (size >= 1 && size <= kLargest) continue;
-    problems.push_back(fmt::format("a size is missing or out of range: {}", size));
+  const FrontEnd& mel = config.mel;
+  if (!problems.check_sizes({encoder.layers, encoder.width, encoder.heads,
+                             encoder.feed_forward_width, encoder.mels, encoder.kernel_size,
+                             encoder.subsampling_factor, encoder.subsampling_channels,
+                             config.sample_rate, mel.window_size, mel.hop}))
     return;
-  }
   if (encoder.width % encoder.heads != 0 || encoder.width % 2 != 0)
-    problems.emplace_back("the width must be even and a multiple of the heads");
-  if (encoder.kernel_size % 2 == 0) problems.emplace_back("conv_kernel_size must be odd");
+    problems.add("the width must be even and a multiple of the heads");
+  if (encoder.kernel_size % 2 == 0) problems.add("conv_kernel_size must be odd");
   if (encoder.subsampling_factor < 2 ||
       !std::has_single_bit(static_cast<uint64_t>(encoder.subsampling_factor)))
-    problems.emplace_back("subsampling_factor must be a power of two");
+    problems.add("subsampling_factor must be a power of two");
   if (mel.fft_size < mel.window_size || mel.fft_size % 2 != 0 || mel.fft_size > kLongestTransform ||
       mel.window_size < 2)
-    problems.push_back(
+    problems.add(
         fmt::format("n_fft must be even, and from the window's size to {}", kLongestTransform));
 }
 
-Config cohere_config(const Json& json, Problems& problems) {
-  const EncoderConfig usual{.layers = 48,
-                            .width = 1280,
-                            .heads = 8,
-                            .feed_forward_width = 5120,
-                            .mels = 128,
-                            .scales_input = false};
-  Config config{Family::CohereTranscribe,
-                transformers_encoder({json, "encoder_config", problems}, usual)};
-  if (!json.contains("encoder")) return config;
-  const EncoderConfig other = nemo_encoder({json, "encoder", problems}, usual);
-  if (json.contains("encoder_config") && other != config.encoder)
-    problems.emplace_back("encoder and encoder_config disagree");
-  config.encoder = other;
+Config checked(Config config, Problems& problems) {
+  check_sizes(config, problems);
+  problems.throw_if_any();
+  config.mel.mels = config.encoder.mels;
   return config;
 }
 
-Config parakeet_config(const Json& json, const fs::path& folder, Problems& problems) {
+Config transformers_parakeet(const Json& json, const fs::path& folder, Problems& problems) {
   const EncoderConfig usual{
       .layers = 24, .width = 1024, .heads = 8, .feed_forward_width = 4096, .mels = 80};
-  Config config{Family::ParakeetCtc,
-                transformers_encoder({json, "encoder_config", problems}, usual)};
-  if (fs::exists(folder / "preprocessor_config.json"))
-    config.mel = transformers_mel(
-        {read_json_file(folder / "preprocessor_config.json"), "", problems}, config.encoder.mels);
-  else if (fs::exists(folder / "processor_config.json"))
-    config.mel = transformers_mel(
-        {read_json_file(folder / "processor_config.json"), "feature_extractor", problems},
-        config.encoder.mels);
+  Config config{transformers_encoder(Settings(json, problems).section("encoder_config"), usual)};
+  if (const fs::path file = folder / "preprocessor_config.json"; fs::exists(file))
+    read_transformers_mel({read_json_file(file), problems}, config);
+  else if (const fs::path newer = folder / "processor_config.json"; fs::exists(newer))
+    read_transformers_mel(Settings(read_json_file(newer), problems).section("feature_extractor"),
+                          config);
   if (json.contains("pad_token_id") && !json["pad_token_id"].is_null())
     config.blank_id = json["pad_token_id"].get<int64_t>();
   if (fs::exists(folder / "tokenizer.json"))
@@ -288,39 +207,43 @@ Config parakeet_config(const Json& json, const fs::path& folder, Problems& probl
   return config;
 }
 
-Config nemo_config(const Json& json, Problems& problems) {
-  // NeMo's own defaults, which are those of the older Conformer.
+Config nemo_parakeet(const Json& json, Problems& problems) {
+  // These are NeMo's own defaults, which are those of the older Conformer.
   const EncoderConfig usual{
       .heads = 4, .kernel_size = 31, .subsampling_factor = 4, .subsampling_channels = -1};
-  Config config{Family::ParakeetCtc, nemo_encoder({json, "encoder", problems}, usual)};
-  config.mel = nemo_mel({json, "preprocessor", problems}, config.encoder.mels);
+  Settings settings(json, problems);
+  Config config{nemo_encoder(settings.section("encoder"), usual)};
+  read_nemo_mel(settings.section("preprocessor"), config);
   config.vocabulary = [json](int64_t count) { return nemo_vocabulary(json, count); };
   return config;
 }
 
 }  // namespace
 
-std::optional<Config> read_config(const Model& checkpoint) {
-  const fs::path folder = folder_of(checkpoint);
-  const bool is_nemo = checkpoint.format == "nemo" && checkpoint.metadata.contains("config");
-  const Json json =
-      is_nemo ? parse_json(checkpoint.metadata.at("config")) : config_beside(checkpoint);
-  if (!json.is_object()) return std::nullopt;
-
+Config parakeet_config(const Json& json, const fs::path& folder) {
   Problems problems;
-  std::optional<Config> config = reading_json("its config", [&]() -> std::optional<Config> {
-    const std::string type = json.value("model_type", "");
-    if (type == "cohere_asr") return cohere_config(json, problems);
-    if (type == "parakeet_ctc") return parakeet_config(json, folder, problems);
-    if (type.starts_with("parakeet_"))
-      fail("is a {} model; of the Parakeets, only those with a CTC head can be built", type);
-    if (json.value(Json::json_pointer("/encoder/_target_"), "").ends_with(".ConformerEncoder"))
-      return nemo_config(json, problems);
-    return std::nullopt;
-  });
-  if (config) check_sizes(*config, problems);
-  if (!problems.empty()) fail("its config cannot be followed:\n  {}", fmt::join(problems, "\n  "));
-  return config;
+  return checked(json.contains("encoder") ? nemo_parakeet(json, problems)
+                                          : transformers_parakeet(json, folder, problems),
+                 problems);
+}
+
+Config cohere_config(const Json& json) {
+  const EncoderConfig usual{.layers = 48,
+                            .width = 1280,
+                            .heads = 8,
+                            .feed_forward_width = 5120,
+                            .mels = 128,
+                            .scales_input = false};
+  Problems problems;
+  Settings settings(json, problems);
+  Config config{transformers_encoder(settings.section("encoder_config"), usual)};
+  if (json.contains("encoder")) {
+    const EncoderConfig other = nemo_encoder(settings.section("encoder"), usual);
+    if (json.contains("encoder_config") && other != config.encoder)
+      problems.add("encoder and encoder_config disagree");
+    config.encoder = other;
+  }
+  return checked(config, problems);
 }
 
 }  // namespace snugfit::fastconformer

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "model/model.h"
+#include "base/json.h"
+#include "base/paths.h"
+#include "model/recognizer.h"
 
 namespace snugfit::fastconformer {
 
@@ -26,27 +28,18 @@ struct EncoderConfig {
   bool operator==(const EncoderConfig&) const = default;
 };
 
-struct MelConfig {
-  int64_t sample_rate = 16000;
-  int64_t fft_size = 512;
-  int64_t window_size = 400;
-  int64_t hop = 160;
-  double preemphasis = 0.97;
-};
-
-enum class Family : uint8_t { CohereTranscribe, ParakeetCtc };
-
 struct Config {
-  Family family;
   EncoderConfig encoder;
-  MelConfig mel;
+  FrontEnd mel;
+  int64_t sample_rate = 16000;
   /// The tokens in the order of their ids, of which there are `count`. Read only when it is needed.
   std::function<std::vector<std::string>(int64_t count)> vocabulary;
   std::optional<int64_t> blank_id;  ///< the last, unless the config says
 };
 
-/// From a .nemo's own config, or from the JSON files beside a checkpoint. Nothing if they describe
-/// another kind of model. Throws, naming them all, on settings that we do not know or support.
-std::optional<Config> read_config(const Model& checkpoint);
+/// These throw, naming them all, on settings that we do not know or support. `folder` holds the
+/// checkpoint's other files.
+Config parakeet_config(const Json& json, const fs::path& folder);
+Config cohere_config(const Json& json);
 
 }  // namespace snugfit::fastconformer

@@ -1,23 +1,48 @@
-#include <cmath>
+#include "architectures/fastconformer/encoder.h"
 
-#include "architectures/fastconformer/network.h"
+#include <array>
+#include <cmath>
+#include <string>
+#include <vector>
+
 #include "base/error.h"
+#include "nn/attention.h"
+#include "nn/layers.h"
 
 namespace snugfit::fastconformer {
 namespace {
 
-/// Finite in fp16, so that a row with nothing to attend to gives no NaN.
-constexpr float kMasked = -30000;
-constexpr float kEpsilon = 1e-5F;
+using namespace nn;
+
+constexpr auto kRenamings = std::to_array<Renaming>({
+    {"^model.", ""},
+    {".pre_encode.conv.", ".subsampling.layers."},
+    {".pre_encode.out.", ".subsampling.linear."},
+    {".linear_q.", ".q_proj."},
+    {".linear_k.", ".k_proj."},
+    {".linear_v.", ".v_proj."},
+    {".linear_out.", ".o_proj."},
+    {".linear_pos.", ".relative_k_proj."},
+    {".pos_bias_", ".bias_"},
+    {".conv.batch_norm.", ".conv.norm."},
+    {"encoder_decoder_proj.", "decoder.proj."},
+    {"^ctc_decoder.decoder_layers.0.", "ctc_head."},
+    {"^decoder.decoder_layers.0.", "ctc_head."},
+});
+
+std::vector<float> position_rates(int64_t width) {
+  std::vector<float> rates;
+  for (int64_t i = 0; i < width; i += 2)
+    rates.push_back(1 / std::pow(10000.0F, static_cast<float>(i) / static_cast<float>(width)));
+  return rates;
+}
 
 /// A row for each distance from `frames` down to 1 - `frames`, with sines and cosines interleaved.
 /// The first row is one more than attention needs; it stands in for the padding of its shift.
 /// Each column is centred. That moves all of a query's scores alike, which Softmax undoes, and
 /// leaves more of fp16's digits for what tells them apart.
 Tensor position_table(int64_t frames, int64_t width) {
-  std::vector<float> rates;
-  for (int64_t i = 0; i < width; i += 2)
-    rates.push_back(1 / std::pow(10000.0F, static_cast<float>(i) / static_cast<float>(width)));
+  const std::vector<float> rates = position_rates(width);
   std::vector<float> table;
   for (int64_t distance = frames; distance > -frames; --distance)
     for (const float rate : rates)
@@ -30,162 +55,128 @@ Tensor position_table(int64_t frames, int64_t width) {
   return Tensor::of(DType::Float32, {2 * frames, width}, std::move(table));
 }
 
+/// `position_table` at run time.
+Value computed_positions(Network& net, const Size& frames, int64_t width) {
+  const Value places = count_up(net, frames + frames);
+  const Value distances = cast(cast(frames.value_in(net), DType::Int32) - places, DType::Float32);
+  const Value rates = net.table("encoder.positions/rates",
+                                Tensor::of(DType::Float32, {width / 2, 1}, position_rates(width)));
+  const Value angles = unsqueeze(distances, {1, 2}) * rates;
+  const Value table =
+      reshape(concat({unary("Sin", angles), unary("Cos", angles)}, 2), {kRest, width});
+  return table - reduce("ReduceMean", table, {0});
+}
+
+Bias bias_if(bool present) { return present ? Bias::Present : Bias::Absent; }
+
 class Encoder {
  public:
   Encoder(Network& net, const EncoderConfig& config)
       : net_(net), config_(config), width_(config.width) {}
 
-  Encoded build(const Sequence& features, int64_t most_frames) {
-    net_.prefix = "encoder.masks";
-    const std::string input_frames = net_.size_of(features.values, 2);
-    const std::string valid =
-        net_.valid_places(input_frames, config_.subsampling_factor, features.length);
-    const std::string length = net_.count(valid);
-    const std::string valid_rows = net_.add_with_axes("Unsqueeze", valid, {1});
-    row_mask_ = net_.cast(valid_rows, DType::Float32);
-    key_mask_ = net_.add(
-        "Mul", {net_.cast(net_.add("Not", {valid}), DType::Float32), net_.number(kMasked)});
+  Encoded build(const Sequence& features, std::optional<int64_t> most_frames) {
+    Value x = subsample(features);
 
-    std::string x = subsample(features, input_frames);
+    net_.prefix = "encoder.masks";
+    const Value valid = valid_places(sizes_.frames, features.lengths, config_.subsampling_factor);
+    row_mask_ = reshape(cast(valid, DType::Float32), {kRest, 1});
+    key_mask_ = unsqueeze(attention_mask(valid), {1, 2});
+    positions_ = positions(most_frames);
+
     // Trained Parakeets overflow fp16 if their input is scaled up. Only norms read the first
     // block's running sum, so that block scales down what it adds instead.
     const float first_scale = config_.scales_input ? 1 / std::sqrt(static_cast<float>(width_)) : 1;
-    add_positions(x, divide_up(most_frames, config_.subsampling_factor));
     for (int64_t layer = 0; layer < config_.layers; ++layer)
       x = block(fmt::format("encoder.layers.{}.", layer), x, layer == 0 ? first_scale : 1);
-    return {x, valid_rows, length};
+    return {x, sizes_, valid};
   }
 
  private:
-  std::string convolve(const std::string& layer, const std::string& x, const Shape& shape,
-                       int64_t stride, int64_t groups, bool has_bias) {
-    net_.prefix = layer;
-    const size_t axes = shape.size() - 2;
-    std::vector<std::string> operands{x, net_.weight(layer + ".weight", shape)};
-    if (has_bias) operands.push_back(net_.weight(layer + ".bias", {shape[0]}));
-    return net_.add("Conv", operands,
-                    {{"strides", Shape(axes, stride)},
-                     {"pads", Shape(2 * axes, shape.back() / 2)},
-                     {"group", groups}});
-  }
-
   /// Each strided convolution must see zeros past the end, as it would without padding.
-  std::string subsample(const Sequence& features, const std::string& frames) {
+  Value subsample(const Sequence& features) {
     const int64_t channels = config_.subsampling_channels;
     const auto layer = [](int64_t index) {
       return fmt::format("encoder.subsampling.layers.{}", index);
     };
     net_.prefix = "encoder.subsampling";
-    std::string x = net_.add(
-        "Where", {net_.valid_places(frames, 1, features.length), features.values, net_.number(0)});
-    x = net_.add_with_axes("Unsqueeze", net_.transpose(x, {0, 2, 1}), {1});
-    x = net_.add("Relu", {convolve(layer(0), x, {channels, 1, 3, 3}, 2, 1, true)});
+    const Value valid_features = valid_places(size_of(features.values, 2), features.lengths);
+    Value x = unsqueeze(swap_axes(masked(features.values, unsqueeze(valid_features, {1}))), {1});
+    x = unary("Relu", convolve(layer(0), x, {channels, 3, 2}));
     for (int64_t step = 2, index = 2; step < config_.subsampling_factor; step *= 2, index += 3) {
-      const std::string valid =
-          net_.add_with_axes("Unsqueeze", net_.valid_places(frames, step, features.length), {1});
-      x = net_.add("Mul", {x, net_.cast(valid, DType::Float32)});
-      x = convolve(layer(index), x, {channels, 1, 3, 3}, 2, channels, true);
-      x = net_.add("Relu", {convolve(layer(index + 1), x, {channels, channels, 1, 1}, 1, 1, true)});
+      const Value valid = valid_places(size_of(x, 2), features.lengths, step);
+      x = x * unsqueeze(cast(valid, DType::Float32), {1, 3});
+      x = convolve(layer(index), x, {channels, 3, 2, channels});
+      x = unary("Relu", convolve(layer(index + 1), x, {channels, 1}));
     }
-    const int64_t flat = channels * divide_up(config_.mels, config_.subsampling_factor);
-    return net_.linear("encoder.subsampling.linear",
-                       net_.reshape(net_.transpose(x, {0, 2, 1, 3}), {-1, flat}), flat, width_);
+    sizes_ = {size_of(x, 0), size_of(x, 2)};
+    const Value rows = reshape(transpose(x, {0, 2, 1, 3}), {kRest, channels * x.width()});
+    return linear("encoder.subsampling.linear", rows, width_);
   }
 
-  void add_positions(const std::string& rows, int64_t most_frames) {
+  Value positions(std::optional<int64_t> most_features) {
+    // Attention holds the square of this number for each head.
+    constexpr int64_t kMostFrames = 1 << 15;
     net_.prefix = "encoder.positions";
-    frames_ = net_.size_of(rows, 0);
-    const std::string most = net_.integers({most_frames});
-    positions_ = net_.slice(net_.constant("encoder.positions", position_table(most_frames, width_)),
-                            0, net_.add("Sub", {most, frames_}), net_.add("Add", {most, frames_}));
-    const std::string heads = net_.integers({config_.heads});
-    const std::string rest = net_.integers({-1});
-    frames_last_ = net_.add("Concat", {heads, rest, frames_}, {{"axis", int64_t{0}}});
-    frames_first_ = net_.add("Concat", {heads, frames_, rest}, {{"axis", int64_t{0}}});
+    if (!most_features) return computed_positions(net_, sizes_.frames, width_);
+    const int64_t most = divide_up(*most_features, config_.subsampling_factor);
+    if (most > kMostFrames)
+      fail("--shape asks for {} frames; the most is {}", *most_features,
+           kMostFrames * config_.subsampling_factor);
+    const Size begin = Size(most) - sizes_.frames;
+    const Size end = Size(most) + sizes_.frames;
+    return slice(net_.table("encoder.positions", position_table(most, width_)), 0, begin, end);
   }
 
-  /// Of `x` over `scale`.
-  std::string norm(const std::string& layer, const std::string& x, float scale) {
-    net_.prefix = layer;
-    return net_.add(
-        "LayerNormalization",
-        {x, net_.weight(layer + ".weight", {width_}), net_.weight(layer + ".bias", {width_})},
-        {{"epsilon", kEpsilon * scale * scale}});
+  Value feed_forward(const std::string& layer, const Value& x) const {
+    const Bias bias = bias_if(config_.linear_biases);
+    const Value hidden = linear(layer + ".linear1", x, config_.feed_forward_width, bias);
+    return linear(layer + ".linear2", activate(Activation::Silu, hidden), width_, bias);
   }
 
-  std::string silu(const std::string& x) { return net_.add("Mul", {x, net_.add("Sigmoid", {x})}); }
-
-  std::string feed_forward(const std::string& layer, const std::string& x) {
-    const int64_t inner = config_.feed_forward_width;
-    const std::string hidden =
-        silu(net_.linear(layer + ".linear1", x, width_, inner, config_.linear_biases));
-    return net_.linear(layer + ".linear2", hidden, inner, width_, config_.linear_biases);
+  /// Turns scores by distance, [batch, heads, frames, 2 * frames], into scores by key.
+  Value shift(const Value& scores) const {
+    const auto& [batch, frames] = sizes_;
+    const Value skewed = slice(reshape(scores, {batch, config_.heads, kRest, frames}), 2, 1, kEnd);
+    return slice(reshape(skewed, {batch, config_.heads, frames, kRest}), 3, 0, frames);
   }
 
-  /// From [heads, frames, 2 * frames] by distance to [heads, frames, frames] by key.
-  std::string shift(const std::string& scores) {
-    const std::string skewed = net_.slice(net_.add("Reshape", {scores, frames_last_}), 1,
-                                          net_.integers({1}), net_.integers({INT64_MAX}));
-    return net_.slice(net_.add("Reshape", {skewed, frames_first_}), 2, net_.integers({0}), frames_);
-  }
-
-  std::string attention(const std::string& layer, const std::string& x) {
+  Value attention(const std::string& layer, const Value& x) const {
     const int64_t heads = config_.heads;
-    const int64_t size = width_ / heads;
-    const auto project = [&](const char* name, const std::string& rows, const Shape& order,
-                             bool has_bias) {
-      return net_.transpose(net_.reshape(net_.linear(layer + name, rows, width_, width_, has_bias),
-                                         {-1, heads, size}),
-                            order);
-    };
-    const std::string query = project(".q_proj", x, {1, 0, 2}, config_.linear_biases);
-    const std::string key = project(".k_proj", x, {1, 2, 0}, config_.linear_biases);
-    const std::string value = project(".v_proj", x, {1, 0, 2}, config_.linear_biases);
-    const std::string places = project(".relative_k_proj", positions_, {1, 2, 0}, false);
+    const Bias bias = bias_if(config_.linear_biases);
+    const auto project = [&](const char* name) { return linear(layer + name, x, width_, bias); };
+    const Value query = scale_query(split_heads(project(".q_proj"), sizes_, heads));
+    const Value keys = split_key_heads(project(".k_proj"), sizes_, heads);
+    const Value values = split_heads(project(".v_proj"), sizes_, heads);
+    const Value distances = split_key_heads(
+        linear(layer + ".relative_k_proj", positions_, width_, Bias::Absent), {1, kRest}, heads);
 
-    // Scaling before the products keeps them within fp16.
     net_.prefix = layer;
-    const std::string scale = net_.number(1 / std::sqrt(static_cast<float>(size)));
-    const std::string scaled = net_.add("Mul", {query, scale});
-    const auto scores = [&](const char* bias, const std::string& keys) {
-      const std::string offset =
-          net_.add("Mul", {net_.weight(layer + bias, {heads, 1, size}), scale});
-      return net_.add("MatMul", {net_.add("Add", {scaled, offset}), keys});
+    const auto scores = [&](const char* offset, const Value& targets) {
+      return matmul(query + scale_query(net_.weight(layer + offset, {heads, 1, query.width()})),
+                    targets);
     };
-    const std::string by_content = scores(".bias_u", key);
-    const std::string total = net_.add("Add", {by_content, shift(scores(".bias_v", places))});
-    const std::string mixed =
-        net_.add("MatMul", {net_.add("Softmax", {net_.add("Add", {total, key_mask_})}), value});
-    return net_.linear(layer + ".o_proj",
-                       net_.reshape(net_.transpose(mixed, {1, 0, 2}), {-1, width_}), width_, width_,
-                       config_.linear_biases);
+    const Value by_content = scores(".bias_u", keys);
+    const Value total = by_content + shift(scores(".bias_v", distances)) + key_mask_;
+    return linear(layer + ".o_proj", mix_values(total, values), width_, bias);
   }
 
-  std::string convolution(const std::string& layer, const std::string& x) {
-    const bool biases = config_.convolution_biases;
-    const std::string both = net_.linear(layer + ".pointwise_conv1", x, width_, 2 * width_, biases);
-    const auto half = [&](int64_t index) {
-      return net_.slice(both, 1, net_.integers({index * width_}),
-                        net_.integers({(index + 1) * width_}));
-    };
-    std::string y =
-        net_.add("Mul", {net_.add("Mul", {half(0), net_.add("Sigmoid", {half(1)})}), row_mask_});
-    y = net_.reshape(net_.transpose(y, {1, 0}), {1, width_, -1});
-    std::vector<std::string> operands{convolve(
-        layer + ".depthwise_conv", y, {width_, 1, config_.kernel_size}, 1, width_, biases)};
-    for (const char* part : {"weight", "bias", "running_mean", "running_var"})
-      operands.push_back(net_.weight(fmt::format("{}.norm.{}", layer, part), {width_}));
-    y = net_.transpose(net_.reshape(silu(net_.add("BatchNormalization", operands)), {width_, -1}),
-                       {1, 0});
-    return net_.linear(layer + ".pointwise_conv2", y, width_, width_, biases);
+  Value convolution(const std::string& layer, const Value& x) const {
+    const Bias bias = bias_if(config_.convolution_biases);
+    const Value both = linear(layer + ".pointwise_conv1", x, 2 * width_, bias);
+    const Value gate = unary("Sigmoid", slice(both, 1, width_, 2 * width_));
+    Value y = swap_axes(sizes_.unflatten(slice(both, 1, 0, width_) * gate * row_mask_));
+    y = convolve(layer + ".depthwise_conv", y, {width_, config_.kernel_size, 1, width_, bias});
+    y = activate(Activation::Silu, batch_norm(layer + ".norm", y));
+    return linear(layer + ".pointwise_conv2", to_rows(swap_axes(y)), width_, bias);
   }
 
   /// `x` is the block's input times `scale`.
-  std::string block(const std::string& name, std::string x, float scale) {
-    const auto normed = [&](const char* layer) { return norm(name + layer, x, scale); };
-    const auto add = [&](std::string branch, float share) {
-      if (share != 1) branch = net_.add("Mul", {branch, net_.number(share)});
-      x = net_.add("Add", {x, branch});
+  Value block(const std::string& name, Value x, float scale) const {
+    const auto normed = [&](const char* layer) {
+      return layer_norm(name + layer, x, kUsualEpsilon * scale * scale);
+    };
+    const auto add = [&](const Value& branch, float share) {
+      x = x + (share == 1 ? branch : branch * share);
     };
     add(feed_forward(name + "feed_forward1", normed("norm_feed_forward1")), scale / 2);
     add(attention(name + "self_attn", normed("norm_self_att")), scale);
@@ -197,19 +188,33 @@ class Encoder {
   Network& net_;
   const EncoderConfig& config_;
   const int64_t width_;
-  std::string row_mask_;
-  std::string key_mask_;
-  std::string positions_;
-  std::string frames_;
-  std::string frames_first_;
-  std::string frames_last_;
+  RowSizes sizes_;
+  Value row_mask_;
+  Value key_mask_;
+  Value positions_;
 };
 
 }  // namespace
 
-Encoded add_encoder(Network& net, const Sequence& features, const EncoderConfig& config,
-                    int64_t most_frames) {
+std::span<const Renaming> renamings() { return kRenamings; }
+
+Value Encoded::padded_with_zeros(const Value& like_rows) const {
+  const Value is_valid = unsqueeze(valid, {2});
+  return masked(sizes.unflatten(like_rows), is_valid);
+}
+
+Encoded encode(const Sequence& features, const EncoderConfig& config,
+               std::optional<int64_t> most_frames) {
+  Network& net = *features.values.net;
+  for (const char* table : {"encoder.pos_enc.pe", "encoder.encode_positions.inv_freq"})
+    net.weights().pass_over(table);
   return Encoder(net, config).build(features, most_frames);
+}
+
+void require_mels(Weights& weights, const EncoderConfig& config) {
+  const int64_t bands = divide_up(config.mels, config.subsampling_factor);
+  weights.take("encoder.subsampling.linear.weight",
+               {config.width, config.subsampling_channels * bands});
 }
 
 }  // namespace snugfit::fastconformer

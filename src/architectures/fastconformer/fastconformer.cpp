@@ -2,17 +2,18 @@
 
 #include <algorithm>
 
-#include "architectures/fastconformer/network.h"
-#include "base/json.h"
-#include "graph/shape_options.h"
+#include "architectures/fastconformer/encoder.h"
+#include "model/checkpoint_config.h"
+#include "nn/layers.h"
+#include "nn/log_mel.h"
 
 namespace snugfit::fastconformer {
 namespace {
 
+using namespace nn;
+
 constexpr int64_t kCohereFrames = 3001;
 constexpr int64_t kParakeetSeconds = 15;
-/// After subsampling. Attention holds the square of it for each head.
-constexpr int64_t kMostFrames = 1 << 15;
 
 /// What --shape says of the last axis of an input.
 SizeChoice time_sizes(const std::vector<ShapeOption>& shapes, const std::string& input,
@@ -25,37 +26,13 @@ SizeChoice time_sizes(const std::vector<ShapeOption>& shapes, const std::string&
   return sizes;
 }
 
-void require_within_reach(int64_t frames, const Config& config) {
-  if (frames / config.encoder.subsampling_factor > kMostFrames)
-    fail("--shape asks for {} frames; the most is {}", frames,
-         kMostFrames * config.encoder.subsampling_factor);
+Sequence sequence_input(Network& net, const std::string& name, const std::string& length_name,
+                        const std::vector<Dim>& dims) {
+  return {net.input(name, DType::Float32, dims), net.input(length_name, DType::Int32, {{1}})};
 }
 
-/// The width of a layer's output, which the configs give under several names.
-int64_t outputs_of(const Weights& weights, const std::string& layer) {
-  const Shape& shape = weights.find(layer + ".weight").values.shape();
-  return shape.empty() ? 1 : shape[0];
-}
-
-BuiltModel build_cohere(const Config& config, Weights& weights,
-                        const std::vector<ShapeOption>& shapes) {
-  const SizeChoice frames = time_sizes(shapes, "input_features", kCohereFrames);
-  const int64_t most = std::ranges::max(frames.sizes);
-  require_within_reach(most, config);
-  ModelPart part{"cohere_encoder"};
-  Network net(part.graph, weights);
-  const Sequence features{net.input("input_features", DType::Float32,
-                                    {1, config.encoder.mels, frames.fixed_size()}, "frames"),
-                          net.input("feature_length", DType::Int32, {1})};
-  const Encoded encoded = add_encoder(net, features, config.encoder, most);
-  const int64_t width = outputs_of(weights, "decoder.proj");
-  const std::string rows = net.linear("decoder.proj", encoded.rows, config.encoder.width, width);
-  net.add_with_axes("Unsqueeze", net.add("Where", {encoded.valid, rows, net.number(0)}), {0});
-  net.output("hidden_states", DType::Float32,
-             {1, frames.fixed_size() < 0 ? -1 : divide_up(most, config.encoder.subsampling_factor),
-              width});
-  net.finish();
-  return {part, {part}};
+Dim time_dim(const SizeChoice& sizes, const char* symbol) {
+  return {sizes.fixed_size(), sizes.fixed_size() == kOpen ? symbol : ""};
 }
 
 class Parakeet {
@@ -63,12 +40,11 @@ class Parakeet {
   Parakeet(const Config& config, Weights& weights, const std::vector<ShapeOption>& shapes)
       : config_(config),
         weights_(weights),
-        samples_(time_sizes(shapes, "audio", kParakeetSeconds * config.mel.sample_rate)),
+        samples_(time_sizes(shapes, "audio", kParakeetSeconds * config.sample_rate)),
         frames_(samples_) {
     if (!weights.has("ctc_head.weight"))
       fail("has no CTC head; a transducer's decoder cannot be built");
-    classes_ = outputs_of(weights, "ctc_head");
-    require_within_reach(std::ranges::max(samples_.sizes) / config.mel.hop, config);
+    classes_ = weights.rows_of("ctc_head.weight");
     for (int64_t& size : frames_.sizes)
       size = divide_up(mel_frames(size), config.encoder.subsampling_factor);
   }
@@ -77,21 +53,20 @@ class Parakeet {
     BuiltModel built{
         {"parakeet_ctc"}, {{"parakeet_ctc_mel_encoder"}, {"parakeet_ctc_decoder"}}, side_files()};
     for (ModelPart* part : {&built.whole, &built.parts[0]}) part->vocabulary = vocabulary();
-    Network whole(built.whole.graph, weights_);
-    const Encoded first = encode(whole);
-    decode(whole, first.rows, frames_.fixed_size());
+    Network whole(built.whole.graph, &weights_);
+    const Encoded first = encode_audio(whole);
+    whole.output("log_probs", decode(first.padded_with_zeros(first.rows)));
     finish_with_length(whole, first);
 
-    Network encoder(built.parts[0].graph, weights_);
-    const Encoded second = encode(encoder);
-    encoder.add_with_axes("Unsqueeze", encoder.transpose(second.rows, {1, 0}), {0});
-    encoder.output("encoded", DType::Float32, {1, width(), frames_.fixed_size()});
+    Network encoder(built.parts[0].graph, &weights_);
+    const Encoded second = encode_audio(encoder);
+    encoder.output("encoded", swap_axes(second.padded_with_zeros(second.rows)));
     finish_with_length(encoder, second);
 
-    Network decoder(built.parts[1].graph, weights_);
-    const std::string encoded =
-        decoder.input("encoded", DType::Float32, {1, width(), -1}, "frames");
-    decode(decoder, decoder.transpose(decoder.reshape(encoded, {width(), -1}), {1, 0}), -1);
+    Network decoder(built.parts[1].graph, &weights_);
+    const Value encoded =
+        decoder.input("encoded", DType::Float32, {{1}, {width()}, {kOpen, "frames"}});
+    decoder.output("log_probs", decode(swap_axes(encoded)));
     decoder.finish();
     built.parts[1].own_shapes = {
         ShapeOption{"encoded", {SizeChoice{{1}}, SizeChoice{{width()}}, frames_}}};
@@ -102,25 +77,21 @@ class Parakeet {
   int64_t width() const { return config_.encoder.width; }
   int64_t mel_frames(int64_t samples) const { return samples / config_.mel.hop + 1; }
 
-  Encoded encode(Network& net) const {
-    const Sequence audio{net.input("audio", DType::Float32, {1, samples_.fixed_size()}, "samples"),
-                         net.input("audio_length", DType::Int32, {1})};
-    const Sequence features = add_mel_front_end(net, audio, config_.mel, config_.encoder.mels);
-    Encoded encoded =
-        add_encoder(net, features, config_.encoder, mel_frames(std::ranges::max(samples_.sizes)));
-    encoded.rows = net.add("Where", {encoded.valid, encoded.rows, net.number(0)});
-    return encoded;
+  Encoded encode_audio(Network& net) const {
+    const Sequence audio =
+        sequence_input(net, "audio", "audio_length", {{1}, time_dim(samples_, "samples")});
+    const MelTables tables = usual_mel_tables(config_.mel, config_.sample_rate);
+    return encode(nemo_log_mel(audio, config_.mel, tables), config_.encoder,
+                  mel_frames(std::ranges::max(samples_.sizes)));
   }
 
-  void decode(Network& net, const std::string& rows, int64_t frames) const {
-    net.add("LogSoftmax",
-            {net.add_with_axes("Unsqueeze", net.linear("ctc_head", rows, width(), classes_), {0})});
-    net.output("log_probs", DType::Float32, {1, frames, classes_});
+  Value decode(const Value& frames) const {
+    const RowSizes sizes{size_of(frames, 0), size_of(frames, 1)};
+    return unary("LogSoftmax", sizes.unflatten(linear("ctc_head", to_rows(frames), classes_)));
   }
 
   static void finish_with_length(Network& net, const Encoded& encoded) {
-    net.add("Identity", {encoded.length});
-    net.output("encoded_length", DType::Int32, {1});
+    net.output("encoded_length", count_valid(encoded.valid));
     net.finish();
   }
 
@@ -136,7 +107,7 @@ class Parakeet {
 
   std::function<std::vector<TextFile>()> side_files() const {
     const int64_t hop = config_.mel.hop * config_.encoder.subsampling_factor;
-    const Json metadata{{"sample_rate", config_.mel.sample_rate},
+    const Json metadata{{"sample_rate", config_.sample_rate},
                         {"max_audio_samples", std::ranges::max(samples_.sizes)},
                         {"max_frames", std::ranges::max(frames_.sizes)},
                         {"samples_per_frame", hop},
@@ -159,23 +130,37 @@ class Parakeet {
 
 }  // namespace
 
-std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<ShapeOption>& shapes) {
-  const std::optional<Config> config = read_config(checkpoint);
-  if (!config) return std::nullopt;
-  Weights weights(checkpoint);
-  // The filter bank comes first, so the checkpoint must bear out its size beforehand.
-  const EncoderConfig& encoder = config->encoder;
-  weights.take("encoder.subsampling.linear.weight",
-               {encoder.width, encoder.subsampling_channels *
-                                   divide_up(encoder.mels, encoder.subsampling_factor)});
-  BuiltModel built = config->family == Family::CohereTranscribe
-                         ? build_cohere(*config, weights, shapes)
-                         : Parakeet(*config, weights, shapes).build();
+BuiltModel build_parakeet(const Model& checkpoint, const Json& json,
+                          const std::vector<ShapeOption>& shapes) {
+  const Config config = parakeet_config(json, folder_of(checkpoint));
+  Weights weights(checkpoint, renamings());
+  require_mels(weights, config.encoder);
+  BuiltModel built = Parakeet(config, weights, shapes).build();
+  for (const char* unused : {"preprocessor.*", "decoder.*", "joint.*"}) weights.pass_over(unused);
   weights.require_all_taken();
-  if (config->family == Family::ParakeetCtc && !config->vocabulary)
+  if (!config.vocabulary)
     built.warnings.emplace_back(
         "there is no tokenizer.json beside the checkpoint, so no vocab.json is written");
   return built;
+}
+
+BuiltModel build_cohere(const Model& checkpoint, const Json& json,
+                        const std::vector<ShapeOption>& shapes) {
+  const EncoderConfig config = cohere_config(json).encoder;
+  Weights weights(checkpoint, renamings());
+  const SizeChoice frames = time_sizes(shapes, "input_features", kCohereFrames);
+  ModelPart part{"cohere_encoder"};
+  Network net(part.graph, &weights);
+  const Sequence features = sequence_input(net, "input_features", "feature_length",
+                                           {{1}, {config.mels}, time_dim(frames, "frames")});
+  const Encoded encoded = encode(features, config, std::ranges::max(frames.sizes));
+  const Value rows = linear("decoder.proj", encoded.rows, weights.rows_of("decoder.proj.weight"));
+  net.output("hidden_states", encoded.padded_with_zeros(rows));
+  net.finish();
+  for (const char* unused : {"preprocessor.*", "*decoder.*", "proj_out.*", "log_softmax.*"})
+    weights.pass_over(unused);
+  weights.require_all_taken();
+  return {part, {part}};
 }
 
 }  // namespace snugfit::fastconformer

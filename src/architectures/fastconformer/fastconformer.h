@@ -1,10 +1,13 @@
 #pragma once
 
 #include "architectures/architecture.h"
+#include "base/json.h"
 
-/// Parakeet CTC, and the encoder of Cohere Transcribe.
 namespace snugfit::fastconformer {
 
-std::optional<BuiltModel> build(const Model& checkpoint, const std::vector<ShapeOption>& shapes);
+BuiltModel build_parakeet(const Model& checkpoint, const Json& config,
+                          const std::vector<ShapeOption>& shapes);
+BuiltModel build_cohere(const Model& checkpoint, const Json& config,
+                        const std::vector<ShapeOption>& shapes);
 
 }  // namespace snugfit::fastconformer
