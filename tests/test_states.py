@@ -5,6 +5,7 @@ from pathlib import Path
 
 import coremltools
 import numpy as np
+import onnx
 import pytest
 import torch
 import transformers
@@ -128,6 +129,34 @@ def test_an_older_target_gets_ports_that_snugfit_still_carries(buffers):
     snugfit.convert(source, "m.mlpackage", target="ios17")
     assert state_names("m.mlpackage") == []
     assert snugfit.verify(source, "m.mlpackage", inputs="steps").passed
+
+
+RECURRENT = """<ir_version: 8, opset_import: ["": 17]>
+g (float[1,4] x, float[1,4] past_h, float[1,n] past_all) => (float[1,4] y, float[1,4] present_h,
+                                                            float[1,m] present_all) {
+  sum = Add(x, past_h)
+  present_h = Tanh(sum)
+  y = Mul(present_h, x)
+  present_all = Concat<axis = 1>(past_all, x)
+}"""
+
+
+def test_a_carried_pair_of_fixed_shape_becomes_a_state():
+    onnx.save(onnx.parser.parse_model(RECURRENT), "in.onnx")
+    options = ["--carry", "present_=past_", "--shape", "n=1..64"]
+    result = cli.report("convert", "in.onnx", "-o", "m.mlpackage", *options)
+    assert state_names("m.mlpackage") == ["past_h"]
+    assert any('"past_all", since its shape is not fixed' in text for text in result["warnings"])
+    samples = [
+        {"x": torch.randn(1, 4).numpy(), "past_all": np.ones((1, 1), np.float32)} for _ in range(4)
+    ]
+    run, h = load_onnx("in.onnx"), np.zeros((1, 4), np.float32)
+    for sample, found in zip(samples, step_in_oracle("m.mlpackage", samples), strict=True):
+        expected = run(sample | {"past_h": h})
+        h = expected["present_h"]
+        np.testing.assert_allclose(found["y"], expected["y"], atol=5e-3)
+    save_steps(samples)
+    cli.run("verify", "in.onnx", "m.mlpackage", "--inputs", "steps", "--carry", "present_=past_")
 
 
 def test_a_llama_with_its_cache_as_a_state_gives_the_tokens_of_torch():

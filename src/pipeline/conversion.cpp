@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/weight_codes.h"
+#include "data/carry.h"
 #include "engine/runner.h"
 #include "formats/formats.h"
 #include "formats/onnx/versions.h"
@@ -93,6 +94,9 @@ Graph simplified_graph(const Model& source, const Lowering& lowering, const Writ
   Graph graph = source_graph(source, lowering);
   onnx_format::set_aside_unknown_forms(graph);
   set_input_shapes(graph, request.settings.shapes);
+  for (const State& pair : carried_pairs(request.carry, graph.main.inputs, graph.main.outputs))
+    if (std::ranges::count(graph.states, pair.input, &State::input) == 0)
+      graph.states.push_back(pair);
   const bool keeps_types = lowering.keeps_ops() && !request.settings.precision;
   if (!keeps_types && computes_in_bfloat16(graph)) retype_as_float32(graph, DType::BFloat16);
   std::vector<ValueType> declared;

@@ -69,17 +69,21 @@ void require_options_suit_sources(const std::vector<Source>& sources, const Read
 
 void require_options_suit_format(const Model& source, const Format& target,
                                  const WriteRequest& request) {
-  if (!request.has_data())
-    refuse_options_for_samples(request, request.compresses
-                                            ? "without --inputs or --calibrate to run on"
-                                            : "without --inputs to run on");
+  const bool keeps_graph = source.format == target.name && request.settings.shapes.empty() &&
+                           !request.settings.precision &&
+                           (request.compresses || !target.lowering.keeps_ops());
+  if (!request.has_data()) {
+    JudgeRequest unused = request;
+    // A conversion makes states of the pairs that --carry names.
+    if (target.has_graph && !keeps_graph) unused.carry.clear();
+    refuse_options_for_samples(unused, request.compresses
+                                           ? "without --inputs or --calibrate to run on"
+                                           : "without --inputs to run on");
+  }
   require_own_options(target, request);
   if (!target.has_graph) return require_options_suit_checkpoint(source, target, request);
 
   if (!request.drop.empty()) fail("--drop is for checkpoints; a graph needs all its tensors");
-  const bool keeps_graph = source.format == target.name && request.settings.shapes.empty() &&
-                           !request.settings.precision &&
-                           (request.compresses || !target.lowering.keeps_ops());
   if (!request.simplifies && keeps_graph)
     fail("--no-simplify does nothing here, since the graph stays as it is");
 }
