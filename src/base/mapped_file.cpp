@@ -67,7 +67,8 @@ struct MappedFile::Mapping : std::enable_shared_from_this<Mapping> {
   }
 
   void release_chunks(size_t first, size_t end) const {
-    madvise(start + first * kChunk, std::min(size, end * kChunk) - first * kChunk, MADV_DONTNEED);
+    platform::release_mapped_pages(start + first * kChunk,
+                                   std::min(size, end * kChunk) - first * kChunk);
   }
 
   static constexpr size_t kChunk = size_t{2} << 20;

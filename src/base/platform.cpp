@@ -39,6 +39,10 @@ void start_writeback(int descriptor, int64_t offset, int64_t size) {
   sync_file_range(descriptor, offset, size, SYNC_FILE_RANGE_WRITE);
 }
 
+bool flush_to_drive(int descriptor) { return fsync(descriptor) == 0; }
+
+void release_mapped_pages(void* memory, size_t size) { madvise(memory, size, MADV_DONTNEED); }
+
 bool exchange(const std::filesystem::path& a, const std::filesystem::path& b) {
   return renameat2(AT_FDCWD, a.c_str(), AT_FDCWD, b.c_str(), RENAME_EXCHANGE) == 0;
 }
@@ -49,6 +53,14 @@ int usable_cores() { return std::max(1, static_cast<int>(std::thread::hardware_c
 void prefer_huge_pages(void*, size_t) {}
 void release_freed_memory() {}
 void start_writeback(int, int64_t, int64_t) {}
+
+// On macOS, fsync leaves the bytes in the drive's cache. Some file systems have nothing stronger.
+bool flush_to_drive(int descriptor) {
+  return fcntl(descriptor, F_FULLFSYNC) == 0 || fsync(descriptor) == 0;
+}
+
+// On macOS, MADV_DONTNEED frees nothing.
+void release_mapped_pages(void* memory, size_t size) { msync(memory, size, MS_INVALIDATE); }
 
 bool exchange(const std::filesystem::path& a, const std::filesystem::path& b) {
   return renamex_np(a.c_str(), b.c_str(), RENAME_SWAP) == 0;

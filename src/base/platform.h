@@ -16,6 +16,10 @@ void prefer_huge_pages(void* memory, size_t size);
 void release_freed_memory();
 /// Starts writing a range to disk without waiting for it.
 void start_writeback(int descriptor, int64_t offset, int64_t size);
+/// Returns once the drive itself holds the file's bytes. False on failure, with the cause in errno.
+bool flush_to_drive(int descriptor);
+/// Takes pages of a mapped file out of this process's memory. They are read again if they are used.
+void release_mapped_pages(void* memory, size_t size);
 /// Swaps two names in one step. False if the file system cannot.
 bool exchange(const std::filesystem::path& a, const std::filesystem::path& b);
 

@@ -100,7 +100,8 @@ void OutputFile::write_at(int64_t offset, ByteSpan bytes) const {
 }
 
 void OutputFile::sync() const {
-  if (fsync(descriptor_.number()) != 0) platform::fail_with_errno(shown_as_, "write");
+  if (!platform::flush_to_drive(descriptor_.number()))
+    platform::fail_with_errno(shown_as_, "write");
 }
 
 StagedOutput::StagedOutput(const fs::path& destination) : destination_(named_path(destination)) {
