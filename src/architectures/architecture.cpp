@@ -4,6 +4,7 @@
 #include <array>
 
 #include "architectures/fastconformer/fastconformer.h"
+#include "architectures/whisper/whisper.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "model/checkpoint_config.h"
@@ -15,14 +16,16 @@ struct Architecture {
   /// Where a config names it, as a JSON pointer, and a glob of that name.
   const char* key;
   const char* name;
-  BuiltModel (*build)(const Model& checkpoint, const Json& config,
-                      const std::vector<ShapeOption>& shapes);
+  BuiltModel (*build)(const Model& checkpoint, const Json& config, const BuildRequest& request);
 };
 
 /// The first row that matches wins.
 constexpr auto kArchitectures = std::to_array<Architecture>({
     {"/model_type", "cohere_asr", fastconformer::build_cohere},
     {"/model_type", "parakeet_ctc", fastconformer::build_parakeet},
+    {"/model_type", "parakeet_rnnt", fastconformer::build_parakeet},
+    {"/model_type", "parakeet_tdt", fastconformer::build_parakeet},
+    {"/model_type", "whisper", whisper::build},
     {"/encoder/_target_", "*.ConformerEncoder", fastconformer::build_parakeet},
 });
 
@@ -48,13 +51,12 @@ Json config_of(const Model& checkpoint) {
 
 }  // namespace
 
-std::optional<BuiltModel> build_architecture(const Model& checkpoint,
-                                             const std::vector<ShapeOption>& shapes) {
+std::optional<BuiltModel> build_architecture(const Model& checkpoint, const BuildRequest& request) {
   const Json config = config_of(checkpoint);
   const Architecture* architecture = architecture_of(config);
   if (architecture == nullptr) return std::nullopt;
   return reading_json("its config",
-                      [&] { return architecture->build(checkpoint, config, shapes); });
+                      [&] { return architecture->build(checkpoint, config, request); });
 }
 
 void refuse_without_graph(const Model& checkpoint) {
@@ -67,8 +69,8 @@ void refuse_without_graph(const Model& checkpoint) {
         return constant.values.rank() <= 2;
       });
   fail(
-      "holds {} and no graph.{}\nsnugfit builds the graphs of Parakeet CTC and of Cohere "
-      "Transcribe's encoder from their configs. Export any other model to ONNX with {}, or in "
+      "holds {} and no graph.{}\nsnugfit builds the graphs of Parakeet, Whisper and Cohere "
+      "Transcribe from their configs. Export any other model to ONNX with {}, or in "
       "Python call snugfit.convert(module, output, example_inputs=...).",
       type.is_string() ? fmt::format("the weights of a {} model", json_text(type)) : "weights",
       may_be_linear_layers

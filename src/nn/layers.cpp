@@ -29,7 +29,7 @@ Value convolve(const std::string& layer, const Value& x, const Convolution& conv
   const auto& [channels, kernel_size, stride, groups, bias] = convolution;
   const size_t axes = x.shape.size() - 2;
   Shape kernel{channels, x.shape[1] / groups};
-  kernel.insert(kernel.end(), axes, kernel_size);
+  kernel.resize(x.shape.size(), kernel_size);
   Shape shape{x.shape[0], channels};
   for (int axis = 2; axis < x.rank(); ++axis)
     shape.push_back(x.shape[axis] == kOpen ? kOpen : divide_up(x.shape[axis], stride));

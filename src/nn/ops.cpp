@@ -81,6 +81,23 @@ Value reduce(const std::string& op, const Value& x, const Shape& axes) {
   return with_axes(op, x, axes, shape);
 }
 
+Value arg_max(const Value& x) {
+  Value indices = x.net->op("ArgMax", {x}, {x.shape.begin(), x.shape.end() - 1},
+                            {{"axis", int64_t{x.rank() - 1}}, {"keepdims", int64_t{0}}});
+  indices.dtype = DType::Int64;
+  return cast(indices, DType::Int32);
+}
+
+Largest largest(const Value& x, int64_t count) {
+  Network& net = *x.net;
+  Shape shape = x.shape;
+  shape.back() = count;
+  const Value values = net.op("TopK", {x, net.integer_list({count})}, shape);
+  const Value indices{&net, net.fresh(values.name + "_indices"), DType::Int64, shape};
+  net.nodes.back().outputs.push_back(indices.name);
+  return {values, cast(indices, DType::Int32)};
+}
+
 Value reshape(const Value& x, const std::vector<Size>& sizes) {
   Shape shape;
   int64_t known_elements = 1;

@@ -48,6 +48,16 @@ Value less(const Value& a, const auto& b) { return binary("Less", a, b); }
 Value matmul(const Value& a, const Value& b);
 /// The axes stay, with size 1.
 Value reduce(const std::string& op, const Value& x, const Shape& axes);
+/// Along the last axis, which goes, as int32.
+Value arg_max(const Value& x);
+
+struct Largest {
+  Value values;
+  Value indices;  ///< int32
+};
+
+/// Along the last axis, in descending order.
+Largest largest(const Value& x, int64_t count);
 
 Value reshape(const Value& x, const std::vector<Size>& sizes);
 Value transpose(const Value& x, const Shape& order);

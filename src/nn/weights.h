@@ -26,6 +26,8 @@ class Weights {
 
   const std::map<std::string, const Constant*>& by_name() const { return by_name_; }
   bool has(const std::string& name) const { return by_name_.contains(name); }
+  /// Throws if there is no such tensor.
+  void require(const std::string& name) const { find(name); }
   /// The size of a tensor's first axis. Throws if there is no such tensor.
   int64_t rows_of(const std::string& name) const;
   /// The tensor in fp32, under the checkpoint's own name. Throws unless it has this shape, apart

@@ -10,13 +10,22 @@
 namespace snugfit {
 namespace {
 
-std::optional<BuiltModel> build(const Source& source, const ReadRequest& request) {
-  if (source.model->has_graph() || request.mlp) return std::nullopt;
-  return in_context(source.model->path.native(), [&] {
-    std::optional<BuiltModel> built = build_architecture(*source.model, request.settings.shapes);
+std::optional<BuiltModel> build(const Source& source, const ReadRequest& request,
+                                BuildRequest form = {}) {
+  form.shapes = request.settings.shapes;
+  return in_context(source.model->path.native(), [&]() -> std::optional<BuiltModel> {
+    if (source.model->has_graph() || request.mlp) return std::nullopt;
+    std::optional<BuiltModel> built = build_architecture(*source.model, form);
     if (!built) refuse_without_graph(*source.model);
     return built;
   });
+}
+
+ModelPart whole_of(BuiltModel built, const Model& checkpoint) {
+  if (!built.whole)
+    fail("{}: is built as {} models, which cannot go into one file; name a folder and a --format",
+         checkpoint.path.string(), built.parts.size());
+  return std::move(*built.whole);
 }
 
 Source source_of(ModelPart part, const Model& checkpoint) {
@@ -54,8 +63,8 @@ bool has_ports_of(const Model& model, const Graph& graph) {
 
 Sources built_whole(Sources sources, const ReadRequest& request) {
   for (Source& source : sources.models)
-    if (std::optional<BuiltModel> built = build(source, request))
-      source = source_of(std::move(built->whole), *source.model);
+    if (std::optional<BuiltModel> built = build(source, request, {.is_for_one_file = true}))
+      source = source_of(whole_of(std::move(*built), *source.model), *source.model);
   return sources;
 }
 
@@ -91,8 +100,9 @@ Sources built_like(Sources sources, const Sources& exported, const ReadRequest& 
     const auto part = std::ranges::find_if(built->parts, [&](const ModelPart& each) {
       return has_ports_of(*exported.models[0].model, each.graph);
     });
-    ModelPart chosen = part != built->parts.end() ? std::move(*part) : std::move(built->whole);
-    chosen.own_shapes.reset();  // the request are about this one
+    ModelPart chosen =
+        part != built->parts.end() ? std::move(*part) : whole_of(std::move(*built), *source.model);
+    chosen.own_shapes.reset();  // the user's shapes are about this one
     source = source_of(std::move(chosen), *source.model);
   }
   return sources;

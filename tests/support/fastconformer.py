@@ -32,6 +32,11 @@ NEMO_NAMES = {
     "conv.norm": "conv.batch_norm",
     "decoder.proj": "encoder_decoder_proj",
     "ctc_head": "decoder.decoder_layers.0",
+    "decoder.embedding": "decoder.prediction.embed",
+    "decoder.lstm": "decoder.prediction.dec_rnn.lstm",
+    "decoder.decoder_projector": "joint.pred",
+    "encoder_projector": "joint.enc",
+    "joint.head": "joint.joint_net.2",
 }
 
 
@@ -175,7 +180,7 @@ def save_parakeet(model, folder):
     return folder
 
 
-def save_nemo(model, path, **preprocessor):
+def save_nemo(model, path, sections=None, tensors=None, **preprocessor):
     config = {
         "preprocessor": {
             "sample_rate": SAMPLE_RATE,
@@ -189,9 +194,10 @@ def save_nemo(model, path, **preprocessor):
         },
         "encoder": nemo_encoder_config(model.config.encoder_config),
         "decoder": {"vocabulary": TOKENS},
+        **(sections or {}),
     }
     weights = io.BytesIO()
-    torch.save(in_nemo_naming(model.state_dict()), weights)
+    torch.save(in_nemo_naming(model.state_dict()) | (tensors or {}), weights)
     members = {
         "model_config.yaml": yaml.safe_dump(config).encode(),
         "model_weights.ckpt": weights.getvalue(),

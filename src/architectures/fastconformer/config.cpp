@@ -1,11 +1,11 @@
 #include "architectures/fastconformer/config.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
 
 #include "architectures/settings.h"
-#include "base/mapped_file.h"
+#include "architectures/speech_model.h"
 
 namespace snugfit::fastconformer {
 namespace {
@@ -73,7 +73,16 @@ EncoderConfig nemo_encoder(Settings section, EncoderConfig config) {
   return config;
 }
 
-void read_transformers_mel(Settings section, Config& config) {
+/// transformers has kept the front end's settings in either of two files.
+Settings front_end_settings(const fs::path& folder, Problems& problems) {
+  if (const fs::path file = folder / "preprocessor_config.json"; fs::exists(file))
+    return {read_json_file(file), problems};
+  if (const fs::path file = folder / "processor_config.json"; fs::exists(file))
+    return Settings(read_json_file(file), problems).section("feature_extractor");
+  return {Json::object(), problems};
+}
+
+void read_transformers_mel(Settings& section, Config& config) {
   FrontEnd& mel = config.mel;
   section.read("sampling_rate", config.sample_rate);
   section.read("n_fft", mel.fft_size);
@@ -81,10 +90,6 @@ void read_transformers_mel(Settings section, Config& config) {
   section.read("hop_length", mel.hop);
   if (section.is_null("preemphasis")) mel.preemphasis = 0;
   section.read("preemphasis", mel.preemphasis);
-  section.require("feature_size", {config.encoder.mels});
-  section.require("feature_extractor_type", {"ParakeetFeatureExtractor"});
-  section.require("padding_side", {"right"});
-  section.ignore_only("padding_value return_attention_mask");
 }
 
 void read_nemo_mel(Settings section, Config& config) {
@@ -117,38 +122,62 @@ void read_nemo_mel(Settings section, Config& config) {
   section.require("stft_exact_pad", {false});
   section.require("n_window_size", {nullptr});
   section.require("n_window_stride", {nullptr});
-  section.ignore_only(
-      "_target_ dither nb_augmentation_prob nb_max_freq pad_to pad_value rng use_torchaudio");
+  section.require("use_torchaudio", {false});
+  section.ignore_only("_target_ dither nb_augmentation_prob nb_max_freq pad_to pad_value rng");
 }
 
-std::vector<std::string> tokenizer_vocabulary(const fs::path& path, int64_t count) {
-  const MappedFile file(path);
-  return in_context(path.native(), [&] {
-    const SortedJson tokenizer = parse_sorted_json(text_of(file.span()));
-    return reading_json("it", [&] {
-      std::map<int64_t, std::string> by_id;
-      const SortedJson& listed = tokenizer.at("model").at("vocab");
-      for (const auto& [token, value] : listed.items()) {
-        if (listed.is_array())  // pairs of a token and its score
-          by_id.emplace(by_id.size(), value.at(0).get<std::string>());
-        else
-          by_id.emplace(value.get<int64_t>(), token);
-      }
-      for (const SortedJson& added : tokenizer.value("added_tokens", SortedJson::array()))
-        by_id.emplace(added.at("id").get<int64_t>(), added.at("content").get<std::string>());
-      std::vector<std::string> tokens;
-      while (std::ssize(tokens) < count) {
-        if (!by_id.contains(std::ssize(tokens)))
-          fail("has no token {}, of the model's {}", tokens.size(), count);
-        tokens.push_back(by_id[std::ssize(tokens)]);
-      }
-      return tokens;
-    });
-  });
+TransducerConfig transformers_transducer(Settings& settings, bool has_durations) {
+  TransducerConfig config{.classes = 8193, .layers = 2, .width = 640};
+  settings.read("vocab_size", config.classes);
+  settings.read("num_decoder_layers", config.layers);
+  settings.read("decoder_hidden_size", config.width);
+  settings.read("max_symbols_per_step", config.max_tokens_per_frame);
+  if (has_durations) {
+    config.durations = {0, 1, 2, 3, 4};
+    settings.read("durations", config.durations);
+  }
+  settings.require("hidden_act", {"relu"});
+  settings.require("blank_token_id", {std::max<int64_t>(config.classes, 1) - 1});
+  settings.ignore_only("bos_token_id decoder_start_token_id eos_token_id model_type pad_token_id");
+  return config;
 }
 
-std::vector<std::string> nemo_vocabulary(const Json& config, int64_t count) {
-  for (const char* place : {"/aux_ctc/decoder/vocabulary", "/decoder/vocabulary", "/labels"}) {
+TransducerConfig nemo_transducer(Settings& settings) {
+  TransducerConfig config;
+  Settings decoder = settings.section("decoder");
+  int64_t tokens = 0;
+  decoder.read("vocab_size", tokens);
+  config.classes = std::min<int64_t>(tokens, INT32_MAX) + 1;
+  decoder.require("blank_as_pad", {true});
+  decoder.require("normalization_mode", {nullptr});
+  Settings network = decoder.section("prednet");
+  network.read("pred_hidden", config.width);
+  network.read("pred_rnn_layers", config.layers);
+  network.require("rnn_hidden_size", {-1, config.width, nullptr});
+  network.ignore_only("dropout forget_gate_bias hidden_hidden_bias_scale t_max weights_init_scale");
+  decoder.ignore_only("_target_ random_state_sampling");
+
+  // Of the ways to decode, only the greedy one concerns us.
+  Settings decoding = settings.section("decoding");
+  decoding.read("durations", config.durations);
+  decoding.require("big_blank_durations", {nullptr, Json::array()});
+  decoding.section("greedy").read("max_symbols", config.max_tokens_per_frame);
+
+  Settings joint = settings.section("joint");
+  joint.require("num_classes", {tokens});
+  joint.require("num_extra_outputs", {config.durations.size()});
+  Settings layers = joint.section("jointnet");
+  layers.require("activation", {"relu"});
+  layers.ignore_only("dropout encoder_hidden joint_hidden pred_hidden");
+  joint.ignore_only(
+      "_target_ experimental_fuse_loss_wer fuse_loss_wer fused_batch_size log_softmax masking_prob "
+      "preserve_memory vocabulary");
+  return config;
+}
+
+Vocabulary nemo_vocabulary(const Json& config, int64_t count) {
+  for (const char* place :
+       {"/aux_ctc/decoder/vocabulary", "/decoder/vocabulary", "/joint/vocabulary", "/labels"}) {
     const Json::json_pointer pointer(place);
     if (!config.contains(pointer) || !config[pointer].is_array() ||
         std::ssize(config[pointer]) != count)
@@ -156,7 +185,7 @@ std::vector<std::string> nemo_vocabulary(const Json& config, int64_t count) {
     std::vector<std::string> tokens;
     for (const Json& token : config[pointer])
       tokens.push_back(token.is_string() ? token.get<std::string>() : json_text(token));
-    return tokens;
+    return {tokens};
   }
   fail("its config lists no vocabulary of {} tokens", count);
 }
@@ -184,50 +213,66 @@ void check_sizes(const Config& config, Problems& problems) {
 
 Config checked(Config config, Problems& problems) {
   check_sizes(config, problems);
+  if (const std::optional<TransducerConfig>& transducer = config.transducer) {
+    problems.check_sizes({transducer->classes, transducer->layers, transducer->width,
+                          transducer->max_tokens_per_frame});
+    if (std::ranges::any_of(transducer->durations, [](int64_t n) { return n < 0 || n > 1000; }))
+      problems.add("each duration must be from 0 to 1000 frames");
+  }
   problems.throw_if_any();
   config.mel.mels = config.encoder.mels;
   return config;
 }
 
-Config transformers_parakeet(const Json& json, const fs::path& folder, Problems& problems) {
+Config transformers_parakeet(const Json& json, const fs::path& folder, Family family,
+                             Problems& problems) {
   const EncoderConfig usual{
       .layers = 24, .width = 1024, .heads = 8, .feed_forward_width = 4096, .mels = 80};
-  Config config{transformers_encoder(Settings(json, problems).section("encoder_config"), usual)};
-  if (const fs::path file = folder / "preprocessor_config.json"; fs::exists(file))
-    read_transformers_mel({read_json_file(file), problems}, config);
-  else if (const fs::path newer = folder / "processor_config.json"; fs::exists(newer))
-    read_transformers_mel(Settings(read_json_file(newer), problems).section("feature_extractor"),
-                          config);
-  if (json.contains("pad_token_id") && !json["pad_token_id"].is_null())
+  Settings settings(json, problems);
+  Config config{transformers_encoder(settings.section("encoder_config"), usual)};
+  Settings front_end = front_end_settings(folder, problems);
+  read_transformers_mel(front_end, config);
+  front_end.require("feature_size", {config.encoder.mels});
+  front_end.require("feature_extractor_type", {"ParakeetFeatureExtractor"});
+  front_end.require("padding_side", {"right"});
+  front_end.ignore_only("padding_value return_attention_mask");
+  if (family == Family::Transducer)
+    config.transducer = transformers_transducer(settings, json.at("model_type") == "parakeet_tdt");
+  else if (json.contains("pad_token_id") && !json["pad_token_id"].is_null())
     config.blank_id = json["pad_token_id"].get<int64_t>();
-  if (fs::exists(folder / "tokenizer.json"))
-    config.vocabulary = [folder](int64_t count) {
-      return tokenizer_vocabulary(folder / "tokenizer.json", count);
-    };
+  config.vocabulary = [folder](int64_t count) { return tokenizer_in(folder, count); };
   return config;
 }
 
-Config nemo_parakeet(const Json& json, Problems& problems) {
+Config nemo_parakeet(const Json& json, Family family, Problems& problems) {
   // These are NeMo's own defaults, which are those of the older Conformer.
   const EncoderConfig usual{
       .heads = 4, .kernel_size = 31, .subsampling_factor = 4, .subsampling_channels = -1};
   Settings settings(json, problems);
   Config config{nemo_encoder(settings.section("encoder"), usual)};
   read_nemo_mel(settings.section("preprocessor"), config);
-  config.vocabulary = [json](int64_t count) { return nemo_vocabulary(json, count); };
+  if (family == Family::Transducer) config.transducer = nemo_transducer(settings);
+  config.vocabulary = [json](int64_t count) {
+    return [json, count] { return nemo_vocabulary(json, count); };
+  };
   return config;
 }
 
 }  // namespace
 
-Config parakeet_config(const Json& json, const fs::path& folder) {
+bool describes_transducer(const Json& json) {
+  const Json type = json.value("model_type", Json());
+  return type == "parakeet_tdt" || type == "parakeet_rnnt" || json.contains("joint");
+}
+
+Config parakeet_config(const Json& json, const fs::path& folder, Family family) {
   Problems problems;
-  return checked(json.contains("encoder") ? nemo_parakeet(json, problems)
-                                          : transformers_parakeet(json, folder, problems),
+  return checked(json.contains("encoder") ? nemo_parakeet(json, family, problems)
+                                          : transformers_parakeet(json, folder, family, problems),
                  problems);
 }
 
-Config cohere_config(const Json& json) {
+Config cohere_config(const Json& json, const fs::path& folder) {
   const EncoderConfig usual{.layers = 48,
                             .width = 1280,
                             .heads = 8,
@@ -243,6 +288,9 @@ Config cohere_config(const Json& json) {
       problems.add("encoder and encoder_config disagree");
     config.encoder = other;
   }
+  // Its front end is the client's, so only the sizes concern us.
+  Settings front_end = front_end_settings(folder, problems);
+  read_transformers_mel(front_end, config);
   return checked(config, problems);
 }
 

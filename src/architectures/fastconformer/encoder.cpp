@@ -28,6 +28,31 @@ constexpr auto kRenamings = std::to_array<Renaming>({
     {"encoder_decoder_proj.", "decoder.proj."},
     {"^ctc_decoder.decoder_layers.0.", "ctc_head."},
     {"^decoder.decoder_layers.0.", "ctc_head."},
+    // A transducer's. The joint's last layer comes after its activation, and perhaps a dropout.
+    {"^decoder.prediction.embed.", "decoder.embedding."},
+    {"^decoder.prediction.dec_rnn.lstm.", "decoder.lstm."},
+    {"^joint.pred.", "decoder.decoder_projector."},
+    {"^joint.enc.", "encoder_projector."},
+    {"^joint.joint_net.1.", "joint.head."},
+    {"^joint.joint_net.2.", "joint.head."},
+    // Those of Cohere Transcribe's decoder.
+    {"^transf_decoder._embedding.position_embedding.pos_enc", "decoder.pos_emb.weight"},
+    {"^transf_decoder._embedding.token_embedding.", "decoder.embed_tokens."},
+    {"^transf_decoder._embedding.layer_norm.", "decoder.embedding_layernorm."},
+    {"^transf_decoder._decoder.final_layer_norm.", "decoder.norm."},
+    {"^transf_decoder._decoder.", "decoder."},
+    {".first_sub_layer.", ".self_attn."},
+    {".second_sub_layer.", ".encoder_attn."},
+    {".query_net.", ".q_proj."},
+    {".key_net.", ".k_proj."},
+    {".value_net.", ".v_proj."},
+    {".out_projection.", ".o_proj."},
+    {".third_sub_layer.dense_in.", ".mlp.fc1."},
+    {".third_sub_layer.dense_out.", ".mlp.fc2."},
+    {".layer_norm_1.", ".input_layernorm."},
+    {".layer_norm_2.", ".post_attention_layernorm."},
+    {".layer_norm_3.", ".final_layernorm."},
+    {"^log_softmax.mlp.layer0.", "proj_out."},
 });
 
 std::vector<float> position_rates(int64_t width) {
@@ -209,12 +234,6 @@ Encoded encode(const Sequence& features, const EncoderConfig& config,
   for (const char* table : {"encoder.pos_enc.pe", "encoder.encode_positions.inv_freq"})
     net.weights().pass_over(table);
   return Encoder(net, config).build(features, most_frames);
-}
-
-void require_mels(Weights& weights, const EncoderConfig& config) {
-  const int64_t bands = divide_up(config.mels, config.subsampling_factor);
-  weights.take("encoder.subsampling.linear.weight",
-               {config.width, config.subsampling_channels * bands});
 }
 
 }  // namespace snugfit::fastconformer

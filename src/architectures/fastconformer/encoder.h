@@ -25,7 +25,4 @@ struct Encoded {
 Encoded encode(const nn::Sequence& features, const EncoderConfig& config,
                std::optional<int64_t> most_frames);
 
-/// Throws unless the checkpoint bears out the number of mels, which decides the size of tables.
-void require_mels(nn::Weights& weights, const EncoderConfig& config);
-
 }  // namespace snugfit::fastconformer

@@ -5,9 +5,8 @@
 
 namespace snugfit::fastconformer {
 
-BuiltModel build_parakeet(const Model& checkpoint, const Json& config,
-                          const std::vector<ShapeOption>& shapes);
-BuiltModel build_cohere(const Model& checkpoint, const Json& config,
-                        const std::vector<ShapeOption>& shapes);
+/// With a CTC head, or as a transducer.
+BuiltModel build_parakeet(const Model& checkpoint, const Json& config, const BuildRequest& request);
+BuiltModel build_cohere(const Model& checkpoint, const Json& config, const BuildRequest& request);
 
 }  // namespace snugfit::fastconformer
