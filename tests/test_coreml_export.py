@@ -175,7 +175,7 @@ def test_a_length_divided_in_floats_stays_exact():
 def test_inputs_show_which_ops_must_stay_in_fp32():
     save("g (float[8] x) => (float[8] y) { e = Exp(x) r = Relu(e) y = Log(r) }")
     x = np.linspace(5, 30, 8, dtype=np.float32)
-    run("convert", "in.onnx", "-o", OUT)
+    run("convert", "in.onnx", "-o", OUT, "--no-check")
     assert np.isinf(judge(OUT, {"x": x})["y"]).any()
     np.savez("x.npz", x=x)
     assert_matches({"x": x}, inputs="x.npz")
@@ -195,10 +195,10 @@ def test_int64_is_clamped_only_as_a_bound_of_a_slice():
 
 
 def test_all_unsupported_ops_are_named_at_once():
-    save("""g (float[4,4] x) => (float[] y, float[] z) {
-        [first] a = Hardmax(x) b = Relu(a) [second] y = Det(b) [third] z = Asinh(x) }""")
+    save("""g (float[4,4] x) => (float[] y, int32[] z) {
+        [first] a = Unique(x) b = Relu(a) [second] y = Det(b) [third] z = Multinomial(x) }""")
     message = refusal("convert", "in.onnx", "-o", OUT)
-    for part in ("Hardmax", "first", "Det", "second", "Asinh", "third"):
+    for part in ("Unique", "first", "Det", "second", "Multinomial", "third"):
         assert part in message
     assert "Relu" not in message
 

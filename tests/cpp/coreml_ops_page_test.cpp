@@ -7,8 +7,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "decomposed_ops.h"
 #include "formats/coreml/lift/table.h"
 #include "formats/coreml/lower/table.h"
+#include "graph/recurrent.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -32,7 +34,9 @@ An ONNX op that is not listed still converts if the standard defines it by ops t
 |---|---|---|
 )";
   for (const LoweringRow& row : lowering_table())
-    page += fmt::format("| `{}` | {} | {} |\n", row.op, as_code(row.mil_ops), row.limits);
+    if (row.op != kRecurrentProduct)
+      page += fmt::format("| `{}` | {} | {} |\n", row.op, as_code(row.mil_ops), row.limits);
+  page += decomposed_ops_section();
   page += R"(
 ## Running and converting packages
 

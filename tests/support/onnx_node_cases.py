@@ -47,7 +47,12 @@ def _case_file(path):
 
 @functools.cache
 def node_cases():
-    return [Case(*fields) for fields in pickle.loads(_case_file().read_bytes())]
+    cases = [Case(*fields) for fields in pickle.loads(_case_file().read_bytes())]
+    for case in cases:
+        # Where the result is 0, these expect the 2e-7 that rounding their input left there.
+        if case.name.startswith("test_dft_inverse"):
+            case.atol = 1e-6
+    return cases
 
 
 def load_onnx(model, optimize=True):

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/cast.h"
-#include "base/error.h"
 
 namespace snugfit::coreml {
 
@@ -12,17 +11,6 @@ int64_t unknown_sizes(const Shape& shape) { return std::ranges::count(shape, kUn
 bool may_be_equal(const Shape& a, const Shape& b) {
   return std::ranges::equal(
       a, b, [](int64_t x, int64_t y) { return x == y || x == kUnknownSize || y == kUnknownSize; });
-}
-
-int axis_within(int64_t axis, int rank) {
-  if (axis < -rank || axis >= rank) fail("axis {} is out of range for rank {}", axis, rank);
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
-Shape axes_between(int64_t first, int64_t end) {
-  Shape axes;
-  for (int64_t axis = first; axis < end; ++axis) axes.push_back(axis);
-  return axes;
 }
 
 Tensor zeros(DType dtype, const Shape& shape) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/tensor.h"
+#include "graph/axes.h"
 
 /// The values of an ML Program, free of protobuf.
 namespace snugfit::coreml {
@@ -24,10 +25,6 @@ struct Var {
 
 int64_t unknown_sizes(const Shape& shape);
 bool may_be_equal(const Shape& a, const Shape& b);
-/// From 0 to `rank`, exclusive. A negative axis counts from the end. Throws if it is out of range.
-int axis_within(int64_t axis, int rank);
-/// `first`, and so on up to `end`, exclusive.
-Shape axes_between(int64_t first, int64_t end);
 
 /// What a parameter is bound to. Tensors and strings become `const` ops.
 using Operand = std::variant<Var, Tensor, std::string, std::vector<Var>>;

@@ -3,13 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/parallel.h"
-#include "base/text.h"
 #include "formats/mnn/lowering/rules.h"
-#include "graph/op_kinds.h"
-#include "graph/passes/expand_einsum.h"
 #include "graph/passes/float32_islands.h"
-#include "graph/passes/passes.h"
 #include "model/graph_model.h"
 #include "model/state_record.h"
 
@@ -34,53 +29,6 @@ Type port_type(std::optional<DType> dtype) {
   return is_float(dtype.value_or(DType::Float32)) ? Type::Float : Type::Int32;
 }
 
-bool gives_no_negatives(const Site& site) {
-  const Node& node = site.node;
-  if (is_any(node, {"Shape", "Size", "NonZero", "ArgMax", "ArgMin"})) return true;
-  const std::optional<DType> dtype = site.output_type().dtype;
-  if (dtype != DType::Int64 && dtype != DType::Int32) return false;
-  const auto all = [&](size_t first) {
-    for (size_t i = first; i < node.inputs.size(); ++i)
-      if (!site.is_never_negative(i)) return false;
-    return true;
-  };
-  if (is_any(node, {"Add", "Concat", "Div", "Max", "Min", "Mod", "Mul", "Range"}) && all(0))
-    return true;
-  if (node.is("Where")) return all(1);
-  if (node.is("Range")) return site.is_never_negative(0) && site.is_never_negative(2);
-  if (node.is("Mod")) return !site.flag("fmod") && all(1);
-  return is_any(node, {"Cast", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice",
-                       "Squeeze", "Tile", "Transpose", "Unsqueeze"}) &&
-         site.is_never_negative(0);
-}
-
-void lower_node(const Site& site) {
-  const Node& node = site.node;
-  const Rule* rule = rule_for(node);
-  if (rule == nullptr) fail("not supported");
-  const std::vector<std::string_view> known = split(rule->attributes, ' ');
-  for (const auto& [key, value] : node.attributes)
-    if (std::ranges::count(known, key) == 0) fail("its attribute \"{}\" is not supported", key);
-  for (size_t i = 0; i < node.inputs.size(); ++i)
-    if (site.constant(i) == nullptr) require_type(site.type(i), site.lowerer);
-  for (size_t i = 0; i < node.outputs.size(); ++i) require_type(site.output_type(i), site.lowerer);
-  rule->lower(site);
-  if (gives_no_negatives(site)) site.lowerer.never_negative.insert(node.output());
-}
-
-void require_no_refusals(const Lowerer& lowerer) {
-  constexpr size_t kShown = 5;
-  std::string lines;
-  for (const auto& [reason, nodes] : lowerer.refusals) {
-    const auto shown = std::span(nodes).first(std::min(nodes.size(), kShown));
-    lines +=
-        fmt::format("\n  {}{}: {}", fmt::join(shown, ", "),
-                    nodes.size() > kShown ? fmt::format(" and {} more", nodes.size() - kShown) : "",
-                    reason.substr(reason.find('\n') + 1));
-  }
-  if (!lines.empty()) fail("cannot be converted to MNN:{}", lines);
-}
-
 void lower_main_graph(Lowerer& lowerer, Net& net) {
   const Graph& graph = lowerer.graph;
   Builder& builder = lowerer.builder;
@@ -93,7 +41,7 @@ void lower_main_graph(Lowerer& lowerer, Net& net) {
     try {
       require_type(type, lowerer);
     } catch (const Error& error) {
-      lowerer.refusals[error.what()].push_back(fmt::format("the input \"{}\"", name));
+      lowerer.refusals.add("input", fmt::format("the input \"{}\"", name), error.what());
     }
     const Type stored = port_type(type.dtype);
     const Value input = builder.input(stored, type.sizes());
@@ -102,7 +50,7 @@ void lower_main_graph(Lowerer& lowerer, Net& net) {
     arguments.push_back(stored == Type::UInt8 ? cast(input, Type::Int32) : input);
   }
   const Values results = lowerer.lower(graph.main, arguments);
-  require_no_refusals(lowerer);
+  lowerer.refusals.throw_if_any("cannot be converted to MNN");
   for (size_t i = 0; i < results.size(); ++i) {
     const std::string& name = graph.main.outputs[i];
     if (!ports.contains(name)) {
@@ -164,49 +112,51 @@ void collect_constants(std::vector<Constant> all, Lowered& model) {
   for (const int now : {0, 1, 2})
     for (auto& [index, place] : places)
       if (turn(index) == now) place = list(index);
-  for (Subgraph& graph : model.net.graphs) {
-    for (Op& op : graph.ops) {
+  for (Subgraph& graph : model.net.graphs)
+    for (Op& op : graph.ops)
       if (op.rows) op.rows->constant = places.at(op.rows->constant);
-      if (op.follows_weight) op.follows_weight = places.at(*op.follows_weight);
-    }
-  }
 }
 
 }  // namespace
 
+Lowerer::Lowerer(const Prepared& prepared, Net& net)
+    : LoweringDriver(prepared, rule_for), builder(net) {}
+
+void Lowerer::lower_node(const NodeView& view) {
+  constexpr size_t kLongestPrefix = 100;
+  const Node& node = view.node;
+  builder.prefix = node.output().size() > kLongestPrefix ? node.op : node.output();
+  for (size_t i = 0; i < node.inputs.size(); ++i)
+    if (view.constant(i) == nullptr) require_type(view.type(i), *this);
+  for (size_t i = 0; i < node.outputs.size(); ++i) require_type(view.output_type(i), *this);
+  rule_for(node)->lower({view, *this, builder});
+}
+
+bool Lowerer::stand_in_for(const std::string& name) {
+  plain_values[name] = builder.scalar(0, port_type(graph.type_of(name).dtype) == Type::Float);
+  return true;
+}
+
 Values Lowerer::lower(const Body& body, const Values& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) plain_values[body.inputs[i]] = arguments[i];
-  const auto stand_in = [&](const std::string& name) {
-    return builder.scalar(0, port_type(graph.type_of(name).dtype) == Type::Float);
-  };
-  for (const Node& node : body.nodes) {
-    throw_if_interrupted();
-    constexpr size_t kLongestPrefix = 100;
-    builder.prefix = node.output().size() > kLongestPrefix ? node.op : node.output();
-    try {
-      lower_node({*this, node});
-    } catch (const Error& error) {
-      // Each kind of op gets a line, however many others share its reason.
-      refusals[fmt::format("{}\n{}", printable(node.op), error.what())].push_back(node.label());
-      for (const std::string& output : node.outputs)
-        if (!output.empty()) plain_values[output] = stand_in(output);
-    }
-  }
+  lower_nodes(body);
   Values outputs;
   for (const std::string& name : body.outputs) outputs.push_back(plain(name));
   return outputs;
 }
 
-bool supports(const Node& node) { return rule_for(node) != nullptr; }
+bool supports(const Node& node) {
+  return rule_for(node) != nullptr || decompose::has_decomposition(node);
+}
 
-std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools) {
-  if (expand_einsum(graph)) {
-    tools.infer_types(graph);
-    while (fold_constants(graph, tools)) remove_dead_code(graph);
-  }
+std::shared_ptr<Model> lower(Graph source, const FormatSettings& settings,
+                             const GraphTools& tools) {
+  const LoweringDriver::Prepared prepared =
+      LoweringDriver::prepare(std::move(source), rule_for, tools);
+  const Graph& graph = prepared.graph;
   if (graph.main.outputs.empty()) fail("has no outputs");
   auto model = std::make_shared<Lowered>();
-  Lowerer lowerer(graph, model->net);
+  Lowerer lowerer(prepared, model->net);
   lower_main_graph(lowerer, model->net);
   for (Subgraph& subgraph : model->net.graphs) subgraph.remove_unused_ops();
   collect_constants(std::move(lowerer.constants), *model);

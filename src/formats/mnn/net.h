@@ -41,8 +41,6 @@ struct Op {
   std::optional<Rows> rows;
   Part part = Part::Values;
   std::vector<float> bias;  ///< of a convolution
-  /// Of an exact GELU: the constant of the layer before it.
-  std::optional<size_t> follows_weight;
 
   bool is_convolution() const { return kind.parameters == op::kConvolution.parameters; }
 };

@@ -7,6 +7,7 @@
 #include "base/bit_packing.h"
 #include "base/error.h"
 #include "base/strided.h"
+#include "formats/mnn/approximate_gelus.h"
 #include "formats/mnn/look_up.h"
 #include "formats/mnn/metadata.h"
 #include "formats/mnn/ops.h"
@@ -41,6 +42,7 @@ class FileLayout {
   }
 
   Draft run(const std::string& biz_code) {
+    approximate_gelus(net_, [&](size_t constant) { return is_encoded(constant); });
     expand_look_ups();
     std::vector<Table> subgraphs;
     // MNN must have loaded a graph before one that calls it.
@@ -216,10 +218,7 @@ class FileLayout {
   Table parameter_table(const Op& op) {
     if (op.is_convolution()) return convolution_table(op);
     if (op.kind == op::kConst) return blob_table(op);
-    // MNN's exact GELU is several times slower than its tanh form, whose error of at most 5e-4 is
-    // far below that of the quantized layer before it.
-    if (op.follows_weight && is_encoded(*op.follows_weight))
-      return Table().integer(0, fmt::underlying(Unary::GeluTanh));
+
     return op.parameters;
   }
 

@@ -3,16 +3,16 @@
 #include <onnx/defs/tensor_proto_util.h>
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
-#include "base/limits.h"
+#include "base/error.h"
 #include "formats/onnx/inference_guards.h"
 #include "formats/onnx/messages.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/expand_einsum.h"
-#include "graph/runtime_sizes.h"
+#include "graph/resize.h"
+#include "graph/window.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -45,37 +45,38 @@ void set_size(Context& context, size_t rank, size_t axis, int64_t size) {
   }
 }
 
-std::vector<WindowAxis> window_of(Context& context, const Shape& kernel) {
-  const size_t count = kernel.size();
-  return window_axes(kernel, list_of(context, "strides", Shape(count, 1)),
-                     list_of(context, "dilations", Shape(count, 1)),
-                     list_of(context, "pads", Shape(2 * count)));
+/// A node with the attributes that describe its window.
+Node windowed_node(Context& context) {
+  Node node{.attributes = {{"auto_pad", ::onnx::getAttribute(context, "auto_pad", "NOTSET")}}};
+  for (const char* key :
+       {"dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides"})
+    if (context.getAttribute(key) != nullptr) node.attributes[key] = list_of(context, key, {});
+  return node;
 }
 
 void size_pool(Context& context, const Shape& sizes) {
-  const std::vector<WindowAxis> window = window_of(context, list_of(context, "kernel_shape", {}));
-  const std::string auto_pad = ::onnx::getAttribute(context, "auto_pad", "NOTSET");
+  Window window(windowed_node(context));
   const bool rounds_up = ::onnx::getAttribute(context, "ceil_mode", 0) != 0;
-  for (size_t i = 0; window.size() + 2 == sizes.size() && i < window.size(); ++i)
-    if (const int64_t size = sizes[i + 2]; size >= 0)
-      set_size(context, sizes.size(), i + 2,
-               pooled_size(with_pool_pads(window[i], auto_pad, size), size, rounds_up));
+  for (size_t i = 0; window.axes() + 2 == sizes.size() && i < window.axes(); ++i) {
+    if (sizes[i + 2] < 0) continue;
+    window.resolve_pool_padding(i, sizes[i + 2]);
+    set_size(context, sizes.size(), i + 2, window.count(i, sizes[i + 2], rounds_up));
+  }
 }
 
 void size_transposed_convolution(Context& context, const Shape& sizes) {
   const Shape weight = input_sizes(context, 1);
   if (weight.size() != sizes.size() || weight.size() < 3) return;
-  const std::vector<WindowAxis> window = window_of(context, {weight.begin() + 2, weight.end()});
-  const std::string auto_pad = ::onnx::getAttribute(context, "auto_pad", "NOTSET");
-  const Shape wanted = list_of(context, "output_shape", {});
-  const Shape extra = list_of(context, "output_padding", Shape(window.size()));
-  for (size_t i = 0; extra.size() == window.size() && i < window.size(); ++i) {
-    const WindowAxis axis = with_transposed_pads(window[i], auto_pad, extra[i]);
-    if (wanted.size() >= window.size())
-      set_size(context, sizes.size(), i + 2, wanted[wanted.size() - window.size() + i]);
-    else if (const int64_t size = sizes[i + 2]; size >= 0)
-      set_size(context, sizes.size(), i + 2,
-               (size - 1) * axis.stride + axis.span() + extra[i] - axis.before - axis.after);
+  Node node = windowed_node(context);
+  const Shape wanted = node.get("output_shape", Shape());
+  node.attributes.erase("output_shape");
+  Window window(node, {weight.begin() + 2, weight.end()});
+  window.resolve_cropping(node, sizes);
+  for (size_t i = 0; i < window.axes(); ++i) {
+    if (wanted.size() >= window.axes())
+      set_size(context, sizes.size(), i + 2, wanted[wanted.size() - window.axes() + i]);
+    else if (sizes[i + 2] >= 0)
+      set_size(context, sizes.size(), i + 2, window.transposed_size(i, sizes[i + 2]));
   }
 }
 
@@ -90,9 +91,7 @@ void size_resize(Context& context, const Shape& sizes) {
       scales = ::onnx::ParseData<float>(given);
   }
   const int64_t rank = std::ssize(sizes);
-  Shape axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  axes = list_of(context, "axes", axes);
+  const Shape axes = list_of(context, "axes", axes_between(0, rank));
   for (size_t i = 0; scales.size() == axes.size() && i < axes.size(); ++i) {
     if (axes[i] < -rank || axes[i] >= rank) continue;
     const int64_t axis = (axes[i] + rank) % rank;
@@ -137,9 +136,12 @@ bool share_types(const Node& node, Graph& graph) {
 }  // namespace
 
 void use_runtime_sizes(const std::string& op, Context& context) {
-  if (op == "MaxPool" || op == "AveragePool" || op == "LpPool")
-    size_pool(context, input_sizes(context, 0));
-  if (op == "ConvTranspose") size_transposed_convolution(context, input_sizes(context, 0));
+  try {
+    if (op == "MaxPool" || op == "AveragePool" || op == "LpPool")
+      size_pool(context, input_sizes(context, 0));
+    if (op == "ConvTranspose") size_transposed_convolution(context, input_sizes(context, 0));
+  } catch (const Error&) {  // a window that is not valid keeps the sizes that libonnx gave it
+  }
   if (op == "Resize" || op == "Upsample") size_resize(context, input_sizes(context, 0));
 }
 

@@ -4,31 +4,18 @@
 
 #include "base/cast.h"
 #include "base/error.h"
-#include "base/limits.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
-#include "graph/runtime_sizes.h"
+#include "graph/window.h"
 
 namespace snugfit {
 namespace {
 
 bool is_pool(const Node& node) { return is_any(node, {"MaxPool", "AveragePool", "LpPool"}); }
 
-std::string auto_pad_of(const Node& node) { return node.get<std::string>("auto_pad", "NOTSET"); }
-
-/// Empty if the attributes do not suit the kernel.
-std::vector<WindowAxis> window_of(const Node& node, const Shape& kernel) {
-  const size_t count = kernel.size();
-  const Shape strides = node.get("strides", Shape(count, 1));
-  const Shape dilations = node.get("dilations", Shape(count, 1));
-  const Shape pads = node.get("pads", Shape(2 * count));
-  return window_axes(kernel, strides, dilations, pads);
-}
-
-Node with_pads(Node node, const std::vector<WindowAxis>& window) {
-  Shape pads;
-  for (const WindowAxis& axis : window) pads.push_back(axis.before);
-  for (const WindowAxis& axis : window) pads.push_back(axis.after);
+Node with_pads(Node node, const Window& window) {
+  Shape pads = window.before;
+  pads.insert(pads.end(), window.after.begin(), window.after.end());
   node.attributes.erase("auto_pad");
   node.attributes.erase("ceil_mode");
   node.attributes["pads"] = pads;
@@ -48,42 +35,44 @@ bool has_open_places(const Node& node, const Graph& graph) {
 
 /// Gives the pool explicit pads, and has it round down.
 bool settle_pool(const Node& node, GraphBuilder& builder) {
-  const std::string auto_pad = auto_pad_of(node);
-  const bool pads_same = auto_pad.starts_with("SAME");
+  Window window(node);
+  const bool pads_same = window.pads_same;
   const bool rounds_up = node.integer("ceil_mode", 0) != 0;
-  std::vector<WindowAxis> window = window_of(node, node.get("kernel_shape", Shape()));
+
   const Shape sizes = builder.graph().type_of(node.input(0)).sizes().value_or(Shape());
-  if (!(pads_same || rounds_up) || sizes.size() != window.size() + 2) return false;
+  if (!(pads_same || rounds_up) || sizes.size() != window.axes() + 2) return false;
   bool differs = false;
   Shape skipped;
-  for (size_t i = 0; i < window.size(); ++i) {
-    WindowAxis& axis = window[i];
+  for (size_t i = 0; i < window.axes(); ++i) {
+    int64_t& before = window.before[i];
+    int64_t& after = window.after[i];
+    const int64_t stride = window.strides[i];
     int64_t size = sizes[i + 2];
     if (size < 0 && !pads_same && counts_overhang(node, builder.graph())) {
       // This much more padding rounds any size up, unless a window could then lie wholly in it.
-      axis.after += axis.stride - 1;
-      if (axis.after >= axis.kernel) return false;
+      after += stride - 1;
+      if (after >= window.kernel[i]) return false;
       skipped.push_back(0);
       differs = true;
       continue;
     }
-    if (size < 0 && !(pads_same && axis.stride == 1)) return false;
-    if (size < 0) size = axis.span();  // any size gives the same pads
-    axis = with_pool_pads(axis, auto_pad, size);
-    const int64_t count = pooled_size(axis, size, rounds_up);
-    const int64_t room = size + axis.before + axis.after - axis.span();
-    differs = differs || axis.before < 0 || (pads_same && (rounds_up || axis.dilation > 1)) ||
-              (rounds_up && count != divide_up(room, axis.stride) + 1);
+    if (size < 0 && !(pads_same && stride == 1)) return false;
+    if (size < 0) size = window.span(i);  // any size gives the same pads
+    window.resolve_pool_padding(i, size);
+    const int64_t count = window.count(i, size, rounds_up);
+    const int64_t room = size + before + after - window.span(i);
+    differs = differs || before < 0 || (pads_same && (rounds_up || window.dilations[i] > 1)) ||
+              (rounds_up && count != divide_up(room, stride) + 1);
     // Padding stands in for the places beyond the input that rounding up reaches.
-    const int64_t overhang = std::max<int64_t>((count - 1) * axis.stride - room, 0);
-    axis.after = std::max<int64_t>(axis.after + overhang, 0);
+    const int64_t overhang = std::max<int64_t>((count - 1) * stride - room, 0);
+    after = std::max<int64_t>(after + overhang, 0);
     if (overhang > 0 && node.integer("count_include_pad", 0) != 0) {
       if (!counts_overhang(node, builder.graph())) return false;
       differs = true;
     }
-    if (count < 1 || axis.after >= axis.kernel) return false;
-    skipped.push_back(std::max<int64_t>(-axis.before, 0));
-    axis.before += skipped.back();
+    if (count < 1 || after >= window.kernel[i]) return false;
+    skipped.push_back(std::max<int64_t>(-before, 0));
+    before += skipped.back();
   }
   if (!differs) return false;
   Node pool = with_pads(node, window);
@@ -98,19 +87,16 @@ bool settle_pool(const Node& node, GraphBuilder& builder) {
 }
 
 bool settle_transposed_convolution(const Node& node, GraphBuilder& builder) {
-  const std::string auto_pad = auto_pad_of(node);
   const Shape weight = builder.graph().type_of(node.input(1)).static_shape().value_or(Shape());
-  if (!auto_pad.starts_with("SAME") || node.attributes.contains("output_shape") ||
-      weight.size() < 3)
-    return false;
-  std::vector<WindowAxis> window = window_of(node, {weight.begin() + 2, weight.end()});
-  const Shape extra = node.get("output_padding", Shape(window.size()));
-  if (extra.size() != window.size()) return false;
+  if (node.attributes.contains("output_shape") || weight.size() < 3) return false;
+  Window window(node, {weight.begin() + 2, weight.end()});
+  if (!window.pads_same) return false;
+  window.resolve_cropping(node, std::nullopt);
+  const Shape extra = node.get("output_padding", Shape(window.axes()));
   bool differs = false;
-  for (size_t i = 0; i < window.size(); ++i) {
-    if (extra[i] < 0 || extra[i] > limits::kWindow) return false;
-    differs = differs || extra[i] > 0 || window[i].span() < window[i].stride;
-    window[i] = with_transposed_pads(window[i], auto_pad, extra[i]);
+  for (size_t i = 0; i < window.axes(); ++i) {
+    differs = differs || extra[i] > 0 || window.span(i) < window.strides[i];
+    window.after[i] += extra[i];  // the node keeps its output padding
   }
   if (differs) builder.nodes.push_back(with_pads(node, window));
   return differs;
@@ -140,8 +126,12 @@ bool settle_slice(const Node& node, GraphBuilder& builder) {
 }
 
 bool settle(const Node& node, GraphBuilder& builder) {
-  if (is_pool(node)) return settle_pool(node, builder);
-  if (node.is("ConvTranspose")) return settle_transposed_convolution(node, builder);
+  try {
+    if (is_pool(node)) return settle_pool(node, builder);
+    if (node.is("ConvTranspose")) return settle_transposed_convolution(node, builder);
+  } catch (const Error&) {
+    return false;  // its window is not valid, which whoever runs or lowers it reports
+  }
   if (node.is("Slice")) return settle_slice(node, builder);
   if (node.is("STFT") && !node.attributes.contains("onesided")) {  // inference assumes 0
     builder.nodes.emplace_back(node).attributes["onesided"] = int64_t{1};
@@ -222,15 +212,15 @@ void require_settled_sizes(const Graph& graph) {
           "{} has ceil_mode and count_include_pad, whose last window runtimes average differently; "
           "export it in opset 19 or later, or fix the inputs' sizes with --shape",
           node.label());
-    const std::string auto_pad = is_pool(node) ? auto_pad_of(node) : "";
-    if (!auto_pad.starts_with("SAME")) return;
+    if (!is_pool(node) || !node.get<std::string>("auto_pad", "").starts_with("SAME")) return;
     const Shape sizes = graph.type_of(node.input(0)).sizes().value_or(Shape());
-    const std::vector<WindowAxis> window = window_of(node, node.get("kernel_shape", Shape()));
-    for (size_t i = 0; i < window.size(); ++i) {
-      const WindowAxis& axis = window[i];
+    Window window = in_context(node.label(), [&] { return Window(node); });
+    for (size_t i = 0; i < window.axes(); ++i) {
       // A multiple of the stride is the size with the least padding.
-      const int64_t size = i + 2 < sizes.size() && sizes[i + 2] >= 0 ? sizes[i + 2] : axis.stride;
-      if (axis.span() > axis.kernel || with_pool_pads(axis, auto_pad, size).before < 0)
+      const int64_t size =
+          i + 2 < sizes.size() && sizes[i + 2] >= 0 ? sizes[i + 2] : window.strides[i];
+      window.resolve_pool_padding(i, size);
+      if (window.span(i) > window.kernel[i] || window.before[i] < 0)
         fail(
             "{} has auto_pad and a window that skips places, which runtimes pad differently; give "
             "it explicit pads, or fix the inputs' sizes with --shape",

@@ -6,7 +6,6 @@
 #include "formats/coreml/lift/join_stages.h"
 #include "formats/coreml/lift/table.h"
 #include "formats/coreml/package.h"
-#include "formats/coreml/refusals.h"
 #include "formats/coreml/states.h"
 #include "graph/passes/passes.h"
 
@@ -46,8 +45,9 @@ Body Lifter::lift_block(const Block& block) {
         fail("its parameters do not suit one another");
       }
     } catch (const Error& error) {
-      refusals_[fmt::format("{}: {}", op.type, error.what())].push_back(
-          op.outputs.empty() ? op.type : op.outputs[0].name);
+      refusals_.add(op.type,
+                    fmt::format("{} \"{}\"", op.type, op.outputs.empty() ? "" : op.outputs[0].name),
+                    error.what());
     }
   }
   const bool is_nested = std::get<0>(outer) != nullptr;
@@ -76,7 +76,7 @@ void Lifter::lift_op(const Op& op) {
 }
 
 void Lifter::require_all_lifted() const {
-  refuse_all("has ops that cannot be run or converted", refusals_);
+  refusals_.throw_if_any("has ops that cannot be run or converted");
 }
 
 void Lifter::define(size_t output, const std::string& value, bool converts) {

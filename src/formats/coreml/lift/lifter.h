@@ -8,6 +8,7 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "formats/coreml/lift/function.h"
+#include "model/refusals.h"
 
 namespace snugfit::coreml {
 
@@ -82,7 +83,7 @@ class Lifter : public GraphBuilder {
   std::string_view onnx_op_;
   DType working_type_ = DType::Float32;
   size_t first_node_ = 0;
-  std::map<std::string, std::vector<std::string>> refusals_;
+  Refusals refusals_;
 };
 
 }  // namespace snugfit::coreml

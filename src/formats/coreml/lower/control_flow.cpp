@@ -1,14 +1,9 @@
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
+#include "graph/loop.h"
 
 namespace snugfit::coreml {
 namespace {
-
-const Body& body_of(const Node& node, const std::string& attribute) {
-  const auto* body = node.find<Body>(attribute);
-  if (body == nullptr) fail("lacks its {}", attribute);
-  return *body;
-}
 
 std::vector<Var> lower_body(Lowerer& to, const Body& body) {
   to.lower_nodes(body);
@@ -27,10 +22,39 @@ Var common_type(Var a, const Var& b) {
 }
 
 Var define_outputs(Lowerer& to, const Node& node, std::span<const Var> results) {
-  if (results.empty() || results.size() != node.outputs.size())
+  if (results.empty() || results.size() < node.outputs.size())
     fail("its bodies do not give its outputs");
-  for (size_t i = 1; i < results.size(); ++i) to.define(node.outputs[i], results[i]);
+  for (size_t i = 1; i < node.outputs.size(); ++i) to.define(node.outputs[i], results[i]);
   return results[0];
+}
+
+/// Zeros, of which each step overwrites one row.
+Var empty_stack(Lowerer& to, const LoopView& loop, size_t index, const std::optional<Var>& rows) {
+  const std::optional<DType> dtype =
+      to.graph.type_of(loop.body.outputs[1 + loop.carried + index]).dtype;
+  if (!rows || !dtype || !loop.stacked[index])
+    fail("a stacked output needs a trip count, and a type that is known");
+  std::vector<Var> sizes{to.expand_dims(*rows, {0})};
+  Shape shape{to.known(*rows) != nullptr ? std::max<int64_t>(to_integers(*to.known(*rows))[0], 0)
+                                         : kUnknownSize};
+  for (const auto& [known, input, axis] : *loop.stacked[index]) {
+    if (known < 0 && !input) fail("the sizes of a stacked output are not known before it runs");
+    sizes.push_back(input ? to.sizes_of(to.in(*input), axis, axis + 1)
+                          : to.constant(int_vector({known})));
+    shape.push_back(known);
+  }
+  return to.as_number(to.fill(to.concat(sizes, 0), to.scalar(program_type(*dtype), 0), shape));
+}
+
+Var with_row(Lowerer& to, const Var& stack, const Var& place, const Var& row) {
+  return to.op("scatter",
+               {{"data", stack},
+                {"indices", to.expand_dims(place, {0})},
+                {"updates", to.expand_dims(to.as_number(row), {0})},
+                {"axis", int_scalar(0)},
+                {"mode", std::string("update")},
+                {"validate_indices", bool_scalar(false)}},
+               stack.dtype, stack.shape);
 }
 
 }  // namespace
@@ -40,7 +64,7 @@ Var lower_if(Lowerer& to) {
   const Var condition = to.reshape(to.in(0), {});
   const auto branch = [&](const char* attribute) {
     return [&, attribute](const std::vector<Var>& /*inputs*/) {
-      return lower_body(to, body_of(node, attribute));
+      return lower_body(to, body_of(node, attribute, 0, node.outputs.size()));
     };
   };
   return define_outputs(to, node, to.cond(condition, branch("then_branch"), branch("else_branch")));
@@ -48,9 +72,8 @@ Var lower_if(Lowerer& to) {
 
 Var lower_loop(Lowerer& to) {
   const Node& node = to.node();
-  const Body& body = body_of(node, "body");
-  if (body.inputs.size() != node.inputs.size() || body.outputs.size() + 1 != body.inputs.size())
-    fail("scan outputs are not supported");
+  const LoopView loop(to.view());
+  const Body& body = loop.body;
   const bool has_condition = to.has(1);
   std::optional<Var> most_trips;
   // Exporters say "no limit" with the largest int64.
@@ -65,24 +88,32 @@ Var lower_loop(Lowerer& to) {
     if (const auto shape = to.graph.type_of(body.outputs[i - 1]).sizes())
       types[i] = common_type(types[i], {{}, types[i].dtype, *shape});
 
+  const size_t first_stack = carried.size();
+  for (size_t i = 0; i < loop.stacked.size(); ++i)
+    types.push_back(carried.emplace_back(empty_stack(to, loop, i, most_trips)));
   const auto goes_on = [&](const std::vector<Var>& now) {
     if (!most_trips) return std::vector{now[1]};
     return std::vector{to.binary("logical_and", now[1], to.compare("less", now[0], *most_trips))};
   };
   const auto advance = [&](const std::vector<Var>& now) {
-    for (size_t i = 0; i < now.size(); ++i) {
+    for (size_t i = 0; i < first_stack; ++i) {
       const std::optional<Shape> declared = to.graph.type_of(body.inputs[i]).sizes();
       to.define(body.inputs[i], i < 2 && declared ? to.reshape(now[i], *declared) : now[i]);
     }
     std::vector<Var> next = lower_body(to, body);
     next[0] = has_condition ? to.reshape(next[0], {}) : now[1];
     next.insert(next.begin(), to.binary("add", now[0], 1));
+    for (size_t i = first_stack; i < now.size(); ++i)
+      next[i] = with_row(to, now[i], now[0], next[i]);
     for (size_t i = 0; i < now.size(); ++i)
       if (common_type(now[i], next[i]).shape != now[i].shape)
         fail("a value that it carries changes its shape");
     return next;
   };
-  const std::vector<Var> last = to.while_loop(carried, types, goes_on, advance);
+  std::vector<Var> last = to.while_loop(carried, types, goes_on, advance);
+  for (size_t i = first_stack; has_condition && i < last.size(); ++i)
+    last[i] = to.slice_at_run_time(last[i], 0, to.constant(int_vector({0})),
+                                   to.expand_dims(last[0], {0}));
   return define_outputs(to, node, std::span(last).subspan(2));
 }
 

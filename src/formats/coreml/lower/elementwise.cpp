@@ -21,28 +21,6 @@ Var fold_inputs(Lowerer& to, std::string_view type) {
   return result;
 }
 
-/// A scale or a zero point, shaped to run along the node's axis.
-Var along_axis(Lowerer& to, size_t input, DType dtype) {
-  const Var table = to.cast(to.in(input), dtype);
-  if (table.rank() > 1) fail("blocks are not supported");
-  if (table.shape.empty() || table.shape[0] == 1) return to.reshape(table, {});
-  const int rank = to.in(0).rank();
-  return to.expand_dims(table,
-                        axes_between(1, rank - axis_within(to.node().integer("axis", 1), rank)));
-}
-
-/// Where MIL's `round` takes a tie depends on the compute unit.
-Var round_half_to_even(Lowerer& to, const Var& x) {
-  const Var below = to.unary("floor", x);
-  const Var fraction = to.binary("sub", x, below);
-  const Var half = to.scalar(x.dtype, 0.5);
-  const Var even = to.binary("mul", to.unary("floor", to.binary("mul", below, half)), 2);
-  const Var odd_tie = to.binary("logical_and", to.compare("equal", fraction, half),
-                                to.compare("not_equal", below, even));
-  const Var goes_up = to.binary("logical_or", to.compare("greater", fraction, half), odd_tie);
-  return to.select(goes_up, to.binary("add", below, 1), below);
-}
-
 /// Whether a value is sure to lie within whole-numbered limits, by its type or by a Clip before it.
 bool lies_within(const Lowerer& to, const std::string& name, double low, double high) {
   const std::optional<DType> dtype = to.graph.type_of(name).dtype;
@@ -55,13 +33,13 @@ bool lies_within(const Lowerer& to, const std::string& name, double low, double 
                                         "Transpose", "Unsqueeze"}))
     node = to.index.producer(node->input(0));
   if (node == nullptr || !node->is("Clip")) return false;
-  const auto is_within = [&](size_t input, const char* attribute) {
-    const float bound = to.graph.scalar(node->input(input)).value_or(node->get(attribute, NAN));
+  const auto is_within = [&](size_t input) {
+    const float bound = to.graph.scalar(node->input(input)).value_or(NAN);
     return bound >= low && bound <= high;
   };
   // fp16 may round a larger bound up.
   constexpr double kExactInFloat16 = 2048;
-  return is_within(1, "min") && is_within(2, "max") &&
+  return is_within(1) && is_within(2) &&
          (high <= kExactInFloat16 || to.graph.type_of(node->output()).dtype != DType::Float16);
 }
 
@@ -75,7 +53,18 @@ Var lower_unary(Lowerer& to) {
   return to.mil_op() == "abs" ? to.wrapped(y) : y;
 }
 
-Var lower_round(Lowerer& to) { return round_half_to_even(to, to.in(0)); }
+/// Where MIL's `round` takes a tie depends on the compute unit.
+Var lower_round(Lowerer& to) {
+  const Var x = to.in(0);
+  const Var below = to.unary("floor", x);
+  const Var fraction = to.binary("sub", x, below);
+  const Var half = to.scalar(x.dtype, 0.5);
+  const Var even = to.binary("mul", to.unary("floor", to.binary("mul", below, half)), 2);
+  const Var odd_tie = to.binary("logical_and", to.compare("equal", fraction, half),
+                                to.compare("not_equal", below, even));
+  const Var goes_up = to.binary("logical_or", to.compare("greater", fraction, half), odd_tie);
+  return to.select(goes_up, to.binary("add", below, 1), below);
+}
 
 /// On the Neural Engine, MIL's `softplus` gives 0 above 10.4.
 Var lower_softplus(Lowerer& to) {
@@ -96,11 +85,6 @@ Var lower_with_epsilon(Lowerer& to) {
 Var lower_arithmetic(Lowerer& to) { return to.wrapped(fold_inputs(to, to.mil_op())); }
 
 Var lower_extreme(Lowerer& to) { return fold_inputs(to, to.mil_op()); }
-
-Var lower_mean(Lowerer& to) {
-  return to.binary("real_div", fold_inputs(to, "add"),
-                   static_cast<double>(to.node().inputs.size()));
-}
 
 Var lower_comparison(Lowerer& to) {
   const Var x = to.in(0);
@@ -175,16 +159,14 @@ Var lower_where(Lowerer& to) {
 
 Var lower_clip(Lowerer& to) {
   Var x = to.in(0);
-  const auto bound = [&](size_t input, const char* attribute) -> std::optional<Var> {
-    const auto* given = to.node().find<float>(attribute);
-    std::optional<float> value =
-        given != nullptr ? *given : to.graph.scalar(to.node().input(input));
+  const auto bound = [&](size_t input) -> std::optional<Var> {
+    const std::optional<float> value = to.view().scalar(input);
     if (to.has(input) && (!value || !is_float(x.dtype))) return to.in(input);
     if (!value || std::abs(*value) > largest_finite(x.dtype)) return std::nullopt;
     return to.scalar(x.dtype, *value);
   };
-  const std::optional<Var> low = bound(1, "min");
-  const std::optional<Var> high = bound(2, "max");
+  const std::optional<Var> low = bound(1);
+  const std::optional<Var> high = bound(2);
   if (is_float(x.dtype) && low && high && to.known(*low) != nullptr && to.known(*high) != nullptr &&
       to_floats(*to.known(*low)) < to_floats(*to.known(*high)))
     return to.unary("clip", x, {{"alpha", *low}, {"beta", *high}});
@@ -228,7 +210,7 @@ Var lower_hard_sigmoid(Lowerer& to) {
 }
 
 Var lower_gelu(Lowerer& to) {
-  const bool tanh = to.choice("approximate", {"none", "tanh"}) == "tanh";
+  const bool tanh = to.view().choice("approximate", {"none", "tanh"}) == "tanh";
   return to.unary("gelu", to.in(0), {{"mode", std::string(tanh ? "TANH_APPROXIMATION" : "EXACT")}});
 }
 
@@ -236,23 +218,6 @@ Var lower_swish(Lowerer& to) {
   const Var x = to.in(0);
   if (to.node().get("alpha", 1.0F) == 1) return to.unary("silu", x);
   return to.binary("mul", x, to.unary("sigmoid", to.binary("mul", x, to.real("alpha", 1))));
-}
-
-Var lower_quantize(Lowerer& to) {
-  const DType codes = to.graph.type_of(to.node().output()).dtype.value_or(DType::String);
-  program_type(codes);
-  const auto [low, high] = integer_range(codes);
-  const Var x = to.cast(to.in(0), DType::Float32);
-  Var code = round_half_to_even(to, to.binary("real_div", x, along_axis(to, 1, x.dtype)));
-  if (to.has(2)) code = to.binary("add", code, along_axis(to, 2, x.dtype));
-  return to.cast(to.clip(code, low, high), DType::Int32);
-}
-
-Var lower_dequantize(Lowerer& to) {
-  Var codes = to.in(0);
-  if (to.has(2)) codes = to.binary("sub", codes, along_axis(to, 2, codes.dtype));
-  codes = to.cast(codes, DType::Float32);
-  return to.cast(to.binary("mul", codes, along_axis(to, 1, codes.dtype)), to.in(1).dtype);
 }
 
 Var lower_random(Lowerer& to) {

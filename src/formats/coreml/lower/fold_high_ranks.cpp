@@ -39,10 +39,10 @@ class Folder {
       return shape(node_.input(0)).size() > 1 && shape(node_.input(1)).size() > 1 &&
              fold_broadcast(2, 2);
     if (node_.is("Gather")) return fold_gather();
-    if (node_.is("Slice")) return graph_.opset() >= 10 && fold_around_list("axes", 3);
-    if (is_reduction(node_) && node_.op.starts_with("Reduce")) return fold_around_list("axes", 1);
+    if (node_.is("Slice")) return fold_around_list(3);
+    if (is_reduction(node_)) return fold_around_list(1);
     if (is_any(node_, {"Concat", "Split", "ArgMax", "ArgMin"})) return fold_around_axis(0);
-    return is_any(node_, {"Softmax", "LogSoftmax"}) && graph_.opset() >= 13 && fold_around_axis(-1);
+    return is_any(node_, {"Softmax", "LogSoftmax"}) && fold_around_axis(-1);
   }
 
  private:
@@ -168,14 +168,14 @@ class Folder {
     return finish(output_shapes_);
   }
 
-  bool fold_around_list(const std::string& attribute, size_t input) {
-    std::optional<Shape> axes = graph_.integers(node_, attribute, input);
+  bool fold_around_list(size_t input) {
+    std::optional<Shape> axes = graph_.integers(node_, "axes", input);
     if (!axes && node_.input(input).empty())
       axes = axes_between(0, node_.is("Slice") ? element_count(shape(node_.input(1)))
                                                : std::ssize(shape(node_.input(0))));
     if (!axes || axes->empty() || node_.integer("noop_with_empty_axes", 0) != 0) return false;
     const Shape places = fold_around(*axes);
-    node_.attributes.erase(attribute);
+
     node_.inputs.resize(std::max(node_.inputs.size(), input + 1));
     node_.inputs[input] = builder_.integers(places);
     return finish(output_shapes_);

@@ -11,9 +11,10 @@ namespace {
 /// `sizes` is a scalar, or runs along their last axis.
 Var wrapped_indices(Lowerer& to, const Var& sizes) {
   const Var indices = to.in(1);
+  if (to.view().is_never_negative(1)) return indices;
   if (const Tensor* fixed = to.fixed(1)) {
     Shape places = to_integers(*fixed);
-    if (std::ranges::none_of(places, [](int64_t place) { return place < 0; })) return indices;
+
     if (const Tensor* known = to.known(sizes); known != nullptr && known->count() > 0) {
       const Shape ends = to_integers(*known);
       for (size_t i = 0; i < places.size(); ++i)
@@ -34,7 +35,7 @@ Var indexed_sizes(Lowerer& to, const Var& data, int first_axis) {
 }
 
 std::string scatter_mode(const Lowerer& to) {
-  const std::string reduction = to.choice("reduction", {"none", "add", "mul", "max", "min"});
+  const std::string reduction = to.view().choice("reduction", {"none", "add", "mul", "max", "min"});
   return reduction == "none" ? "update" : reduction;
 }
 
@@ -46,7 +47,7 @@ Shape partly_indexed_axes(Lowerer& to, int axis) {
   Shape axes = axes_between(0, std::ssize(data));
   std::erase_if(axes, [&](int64_t other) {
     return other == axis || (data[other] != kUnknownSize && data[other] == indices.at(other)) ||
-           to.have_equal_size(to.node().input(0), to.node().input(1), static_cast<int>(other));
+           have_equal_size(to.view().type(0), to.view().type(1), other);
   });
   return axes;
 }
@@ -92,13 +93,18 @@ Var spread_bounds(Lowerer& to, size_t input, const Shape& axes, int rank) {
 
 }  // namespace
 
+bool is_native_slice(const NodeView& site) {
+  return (!site.has(3) || site.constant(3) != nullptr) &&
+         (!site.has(4) || site.constant(4) != nullptr);
+}
+
 Var lower_slice(Lowerer& to) {
   const Var x = to.in(0);
-  const std::optional<Shape> starts = to.graph.integers(to.node(), "starts", 1);
-  const std::optional<Shape> ends = to.graph.integers(to.node(), "ends", 2);
+  const std::optional<Shape> starts = to.view().integers(1);
+  const std::optional<Shape> ends = to.view().integers(2);
   const int64_t count = starts ? std::ssize(*starts) : to.in(1).shape.at(0);
-  Shape axes = to.integers("axes", 3).value_or(axes_between(0, std::min<int64_t>(count, x.rank())));
-  const Shape steps = to.integers("steps", 4).value_or(Shape(axes.size(), 1));
+  Shape axes = to.integers(3, "axes").value_or(axes_between(0, std::min<int64_t>(count, x.rank())));
+  const Shape steps = to.integers(4, "steps").value_or(Shape(axes.size(), 1));
   if (count != kUnknownSize ? count != std::ssize(axes) : !to.has(3))
     fail("its bounds do not suit its axes");
   std::vector<AxisSlice> slices;
@@ -201,38 +207,6 @@ Var lower_scatter_nd(Lowerer& to) {
   if (std::ranges::count(to.in(2).shape, 0) > 0) return to.in(0);
   const Var data = to.as_number(to.in(0));
   return scatter_nd(to, data, wrapped_indices(to, indexed_sizes(to, data, 0)));
-}
-
-Var lower_one_hot(Lowerer& to) {
-  Var indices = to.cast(to.in(0), DType::Int32);
-  const Var depth = to.fixed(1) != nullptr
-                        ? to.constant(int_scalar(to_integers(*to.fixed(1)).at(0)))
-                        : to.cast(to.reshape(to.in(1), {}), DType::Int32);
-  const int axis = axis_within(to.node().integer("axis", -1), indices.rank() + 1);
-  const Var places = to.expand_dims(to.count_up(depth), axes_between(1, indices.rank() + 1 - axis));
-  const Var negative = to.compare("less", indices, to.scalar(DType::Int32, 0));
-  indices = to.select(negative, to.binary("add", indices, depth), indices);
-  const Var hot = to.compare("equal", to.expand_dims(indices, {axis}), places);
-  return to.gather(to.in(2), to.cast(hot, DType::Int32), 0);
-}
-
-Var lower_trilu(Lowerer& to) {
-  const Var x = to.in(0);
-  Var diagonal = to.expand_dims(to.count_up(to.size_of(x, x.rank() - 2)), {1});
-  if (to.has(1)) diagonal = to.binary("add", diagonal, to.reshape(to.in(1), {}));
-  const Var kept = to.compare(to.node().integer("upper", 1) != 0 ? "greater_equal" : "less_equal",
-                              to.count_up(to.size_of(x, x.rank() - 1)), diagonal);
-  return to.select(kept, x, to.scalar(x.dtype, 0));
-}
-
-Var lower_eye_like(Lowerer& to) {
-  const Var x = to.in(0);
-  if (x.rank() != 2) fail("its input is no matrix");
-  const Var rows = to.expand_dims(to.count_up(to.size_of(x, 0)), {1});
-  const Var diagonal = to.binary("add", rows, static_cast<double>(to.node().integer("k", 0)));
-  const std::optional<DType> dtype = onnx_type(to.node().integer("dtype", 0));
-  return to.cast(to.compare("equal", to.count_up(to.size_of(x, 1)), diagonal),
-                 dtype ? program_type(*dtype) : x.dtype);
 }
 
 Var lower_non_zero(Lowerer& to) {

@@ -101,18 +101,21 @@ int version_for(const FormatSettings& settings) {
   return version;
 }
 
-std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const GraphTools& tools) {
+std::shared_ptr<Model> lower(Graph source, const FormatSettings& settings,
+                             const GraphTools& tools) {
   auto package = std::make_shared<Package>();
   package->version = version_for(settings);
   std::vector<HeldState> held;
   if (settings.target.empty() || package->version >= kIos18)
-    held = hold_states(graph, tools, package->warnings);
+    held = hold_states(source, tools, package->warnings);
   if (!held.empty()) package->version = std::max(package->version, kIos18);
   const std::vector<InputShapes> shapes =
-      input_shapes(graph, settings.shapes, package->version, tools, package->warnings);
-  fold_high_ranks(graph);
-
-  Lowerer to(graph, *package);
+      input_shapes(source, settings.shapes, package->version, tools, package->warnings);
+  LoweringDriver::Prepared prepared =
+      LoweringDriver::prepare(std::move(source), find_lowering, tools);
+  fold_high_ranks(prepared.graph);
+  const Graph& graph = prepared.graph;
+  Lowerer to(prepared, *package);
   const Body& main = graph.main;
   if (main.outputs.empty() || (main.inputs.empty() && package->version < kIos18))
     fail("a package needs an output and, before iOS 18, an input");
@@ -128,7 +131,7 @@ std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const 
       states[state->output] = add_state(to, main.inputs[i], inputs[i], description);
     });
   to.lower_nodes(main);
-  to.require_all_lowered();
+  to.refusals.throw_if_any("cannot become a Core ML program");
   std::vector<std::pair<Var, Var>> writes;
   for (size_t i = 0; i < outputs.size(); ++i)
     in_context(fmt::format("output \"{}\"", main.outputs[i]), [&] {
@@ -153,7 +156,7 @@ std::shared_ptr<Model> lower(Graph graph, const FormatSettings& settings, const 
 
 bool supports(const Node& node) {
   const bool has_statistics = node.is("LayerNormalization") && node.outputs.size() > 1;
-  return find_lowering(node) != nullptr && !has_statistics;
+  return (find_lowering(node) != nullptr || decompose::has_decomposition(node)) && !has_statistics;
 }
 
 }  // namespace

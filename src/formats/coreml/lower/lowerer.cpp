@@ -5,9 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "base/text.h"
 #include "formats/coreml/lower/table.h"
-#include "formats/coreml/refusals.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -52,48 +50,24 @@ std::pair<double, double> integer_range(DType dtype) {
   return {low, low + levels - 1};
 }
 
-Lowerer::Lowerer(const Graph& graph, Package& package)
-    : TensorOps(package), graph(graph), index(graph) {
+Lowerer::Lowerer(const Prepared& prepared, Package& package)
+    : TensorOps(package), LoweringDriver(prepared, find_lowering) {
   for_each_node(graph.main, [&](const Node& node) {
     const Tensor* table = node.is("Gather") ? graph.constant(node.input(0)) : nullptr;
     if (table != nullptr && table->rank() == 2) tables.emplace(node.input(0), *table);
   });
 }
 
-void Lowerer::lower_nodes(const Body& body) {
-  const Node* const outer = node_;
-  for (const Node& node : body.nodes) {
-    try {
-      try {
-        lower_node(node);
-      } catch (const std::out_of_range&) {
-        fail("its inputs or attributes do not suit one another");
-      }
-    } catch (const Error& error) {
-      const bool is_echo =
-          find_lowering(node) != nullptr &&
-          std::ranges::any_of(node.inputs, [&](const auto& name) { return lost_.contains(name); });
-      if (!is_echo)
-        refusals_[fmt::format("{}: {}", node.op, error.what())].push_back(
-            node.name.empty() ? node.output() : node.name);
-      for (const std::string& name : node.outputs) {
-        const ValueType type = graph.type_of(name);
-        if (type.dims && (type.dtype == DType::Float32 || type.dtype == DType::Float16))
-          values_[name] = {"refused", *type.dtype, *type.sizes()};
-        else if (!name.empty())
-          lost_.insert(name);
-      }
-    }
-  }
-  node_ = outer;
+bool Lowerer::stand_in_for(const std::string& name) {
+  const ValueType type = graph.type_of(name);
+  if (!type.dims || (type.dtype != DType::Float32 && type.dtype != DType::Float16)) return false;
+  values_[name] = {"refused", *type.dtype, *type.sizes()};
+  return true;
 }
 
-void Lowerer::lower_node(const Node& node) {
+void Lowerer::lower_node(const NodeView& site) {
+  const Node& node = site.node;
   const LoweringRow* row = find_lowering(node);
-  if (row == nullptr) fail("is not supported");
-  for (const auto& [key, attribute] : node.attributes)
-    if (std::ranges::count(split(row->attributes, ' '), key) == 0)
-      fail("its attribute \"{}\" is not supported", key);
   if (values_.contains(node.output())) return;  // an earlier node took it in
   if (define_if_empty(node)) return;
   if (!takes_any_rank(node))
@@ -105,12 +79,9 @@ void Lowerer::lower_node(const Node& node) {
   node_ = &node;
   mil_op_ = row->mil_ops.substr(0, row->mil_ops.find(' '));
   define(node.output(), row->lower(*this));
-  for (size_t i = 1; i < node.outputs.size(); ++i) {
-    const std::string& name = node.outputs[i];
-    if (!name.empty() && !values_.contains(name) &&
-        (index.is_output(name) || !index.users(name).empty()))
+  for (size_t i = 1; i < node.outputs.size(); ++i)
+    if (site.wants(i) && !values_.contains(node.outputs[i]))
       fail("its output number {} is not supported", i + 1);
-  }
 }
 
 /// A size of 0 means something else to several ops of MIL.
@@ -126,10 +97,6 @@ bool Lowerer::define_if_empty(const Node& node) {
     values_[name] = constant(zeros(program_type(*type.dtype), *type.static_shape()));
   }
   return true;
-}
-
-void Lowerer::require_all_lowered() const {
-  refuse_all("cannot become a Core ML program", refusals_);
 }
 
 Var Lowerer::value(const std::string& name) {
@@ -174,30 +141,9 @@ Var Lowerer::in(size_t input) {
   return value(node_->input(input));
 }
 
-const Tensor& Lowerer::require_fixed(size_t input, std::string_view what) const {
-  const Tensor* tensor = fixed(input);
-  if (tensor == nullptr) fail("Core ML needs its {} to be constant", what);
-  return *tensor;
-}
-
-std::optional<Shape> Lowerer::integers(const std::string& attribute, size_t input) const {
-  if (has(input)) return to_integers(require_fixed(input, attribute));
-  const auto* values = node_->find<Shape>(attribute);
-  return values != nullptr ? std::optional(*values) : std::nullopt;
-}
-
-Shape Lowerer::per_axis(const std::string& attribute, size_t count, int64_t otherwise) const {
-  Shape values = node_->get(attribute, Shape(count, otherwise));
-  if (values.size() != count) fail("has {} {}, not {}", values.size(), attribute, count);
-  return values;
-}
-
-std::string Lowerer::choice(const std::string& attribute,
-                            std::initializer_list<std::string_view> known) const {
-  std::string value = node_->get(attribute, std::string(*known.begin()));
-  if (std::ranges::count(known, value) == 0)
-    fail("the {} \"{}\" is not supported", attribute, value);
-  return value;
+std::optional<Shape> Lowerer::integers(size_t input, std::string_view what) const {
+  return has(input) ? std::optional(to_integers(view().require_constant(input, what)))
+                    : std::nullopt;
 }
 
 Var Lowerer::real(const std::string& attribute, float otherwise) {
@@ -227,15 +173,6 @@ Var Lowerer::wrapped(const Var& result) {
   const double levels = high - low + 1;
   const Var turns = binary("floor_div", low == 0 ? result : binary("sub", result, low), levels);
   return binary("sub", result, binary("mul", turns, levels));
-}
-
-bool Lowerer::have_equal_size(const std::string& a, const std::string& b, int axis) const {
-  const auto first = graph.type_of(a).dims;
-  const auto second = graph.type_of(b).dims;
-  if (!first || !second) return false;
-  const Dim& dim = first->at(axis);
-  return dim.is_known() ? dim.size == second->at(axis).size
-                        : !dim.symbol.empty() && dim.symbol != "?" && dim == second->at(axis);
 }
 
 }  // namespace snugfit::coreml

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
@@ -47,20 +46,11 @@ Var unit_rms_in_float16(Lowerer& to, const Var& x) {
   return to.binary("mul", bounded, factor);
 }
 
-/// A vector input, shaped to run along axis 1 of x.
-Var per_channel(Lowerer& to, size_t input, const Var& x) {
-  return to.expand_dims(to.cast(to.in(input), x.dtype), axes_between(1, x.rank() - 1));
-}
-
-Var scale_and_shift_channels(Lowerer& to, const Var& x) {
-  const Var scaled = to.binary("mul", x, per_channel(to, 1, x));
-  return to.binary("add", scaled, per_channel(to, 2, x));
-}
-
 /// Whether the inputs after the first are constants of its type, as MIL's norms need.
-bool has_fixed_parameters(Lowerer& to) {
-  for (size_t i = 1; i < to.node().inputs.size(); ++i)
-    if (to.has(i) && (to.fixed(i) == nullptr || to.in(i).dtype != to.in(0).dtype)) return false;
+bool has_fixed_parameters(const NodeView& site) {
+  for (size_t i = 1; i < site.node.inputs.size(); ++i)
+    if (site.has(i) && (site.constant(i) == nullptr || site.type(i).dtype != site.type(0).dtype))
+      return false;
   return true;
 }
 
@@ -75,7 +65,7 @@ Var lower_layer_norm(Lowerer& to) {
            std::ranges::equal(to.in(input).shape, sizes,
                               [](int64_t a, int64_t b) { return a == b || (b < 0 && a > 1); });
   };
-  if (has_fixed_parameters(to) && spans_axes(1) && spans_axes(2)) {
+  if (has_fixed_parameters(to.view()) && spans_axes(1) && spans_axes(2)) {
     Parameters affine{{"gamma", to.in(1)}};
     if (to.has(2)) affine.emplace_back("beta", to.in(2));
     return standardize(to, x, axes, affine);
@@ -92,50 +82,26 @@ Var lower_rms_norm(Lowerer& to) {
   return to.binary("mul", to.cast(unit, scale.dtype), scale);
 }
 
+// At rank 5, MIL's `batch_norm` crashes on every compute unit but the CPU.
+bool is_native_channel_norm(const NodeView& site) {
+  const size_t rank = site.sizes(0).value_or(Shape()).size();
+  return has_fixed_parameters(site) && (rank == 3 || rank == 4) && !site.flag("training_mode");
+}
+
 Var lower_batch_norm(Lowerer& to) {
-  if (to.node().integer("training_mode", 0) != 0) fail("training is not supported");
   const Var x = to.in(0);
-  // At rank 5, MIL's op crashes on every compute unit but the CPU.
-  if (has_fixed_parameters(to) && (x.rank() == 3 || x.rank() == 4))
-    return to.unary("batch_norm", x,
-                    {{"gamma", to.in(1)},
-                     {"beta", to.in(2)},
-                     {"mean", to.in(3)},
-                     {"variance", to.in(4)},
-                     {"epsilon", epsilon(to, x.dtype)}});
-  const Var centred = to.binary("sub", x, per_channel(to, 3, x));
-  const Var factor = to.unary("rsqrt", per_channel(to, 4, x), {{"epsilon", epsilon(to, x.dtype)}});
-  return scale_and_shift_channels(to, to.binary("mul", centred, factor));
+  return to.unary("batch_norm", x,
+                  {{"gamma", to.in(1)},
+                   {"beta", to.in(2)},
+                   {"mean", to.in(3)},
+                   {"variance", to.in(4)},
+                   {"epsilon", epsilon(to, x.dtype)}});
 }
 
 Var lower_instance_norm(Lowerer& to) {
   const Var x = to.in(0);
-  if (has_fixed_parameters(to) && (x.rank() == 3 || x.rank() == 4))
-    return to.unary("instance_norm", x,
-                    {{"gamma", to.in(1)}, {"beta", to.in(2)}, {"epsilon", epsilon(to, x.dtype)}});
-  return scale_and_shift_channels(to, standardize(to, x, axes_between(2, x.rank())));
-}
-
-Var lower_group_norm(Lowerer& to) {
-  const Var x = to.in(0);
-  const int64_t groups = to.node().integer("num_groups", 1);
-  const Var sizes = to.concat({to.sizes_of(x, 0, 1), to.constant(int_vector({groups, -1}))}, 0);
-  Var grouped = standardize(to, to.reshape(x, sizes, {x.shape[0], groups, kUnknownSize}), {2});
-  // Before opset 21, the scale and the bias have one value for each group.
-  const bool by_group = to.in(1).shape != Shape{x.shape.at(1)} && to.graph.opset() < 21;
-  if (by_group) grouped = scale_and_shift_channels(to, grouped);
-  const Var whole = to.reshape(grouped, to.sizes_of(x), x.shape);
-  return by_group ? whole : scale_and_shift_channels(to, whole);
-}
-
-Var lower_lp_norm(Lowerer& to) {
-  const Var x = to.cast(to.in(0), DType::Float32);
-  const int64_t p = to.node().integer("p", 2);
-  if (p != 1 && p != 2) fail("a p of {} is not supported", p);
-  const Var norm = to.reduce(p == 1 ? "reduce_l1_norm" : "reduce_l2_norm", x,
-                             {to.node().integer("axis", -1)}, true);
-  const Var divisor = to.binary("maximum", norm, std::numeric_limits<float>::min());
-  return to.cast(to.binary("real_div", x, divisor), to.in(0).dtype);
+  return to.unary("instance_norm", x,
+                  {{"gamma", to.in(1)}, {"beta", to.in(2)}, {"epsilon", epsilon(to, x.dtype)}});
 }
 
 }  // namespace snugfit::coreml

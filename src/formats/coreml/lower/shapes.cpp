@@ -53,24 +53,6 @@ Shape shape_from(const Var& sizes) {
   return Shape(sizes.shape[0], kUnknownSize);
 }
 
-/// MIL's `split` takes only constant sizes, or a number of parts that divides the axis.
-std::vector<Var> split_at_run_time(Lowerer& to, const Var& x, int axis, int64_t count) {
-  const Var whole = to.sizes_of(x, axis, axis + 1);
-  const auto parts_wanted = static_cast<double>(count);
-  const Var rounded_up =
-      to.binary("floor_div", to.binary("add", whole, parts_wanted - 1), parts_wanted);
-  std::vector<Var> parts;
-  Var begin = to.constant(int_vector({0}));
-  for (int64_t i = 0; i < count; ++i) {
-    const Var size = to.has(1)       ? to.slice(to.in(1), {{0, i, i + 1}})
-                     : i + 1 < count ? rounded_up
-                                     : to.constant(int_vector({-1}));
-    parts.push_back(to.slice_at_run_time(x, axis, begin, size));
-    begin = to.binary("add", begin, size);
-  }
-  return parts;
-}
-
 /// A Reshape's sizes, with each 0 replaced by the size that it copies. MIL counts axes from the
 /// right for that, and coremltools takes a 0 as it stands where the input is flexible.
 Var without_zeros(Lowerer& to, const Var& x, const Var& sizes) {
@@ -125,7 +107,7 @@ Var lower_flatten(Lowerer& to) {
 Var lower_squeeze(Lowerer& to) {
   const Var x = to.in(0);
   if (has_plain_result(to, 0)) return view_as_result(to, x);
-  const std::optional<Shape> axes = to.integers("axes", 1);
+  const std::optional<Shape> axes = to.integers(1, "axes");
   if (!axes) fail("without axes, it needs sizes that are fixed");
   return to.squeeze(x, *axes);
 }
@@ -133,7 +115,7 @@ Var lower_squeeze(Lowerer& to) {
 Var lower_unsqueeze(Lowerer& to) {
   const Var x = to.in(0);
   if (has_plain_result(to, 0)) return view_as_result(to, x);
-  return to.expand_dims(x, to.integers("axes", 1).value_or(Shape{}));
+  return to.expand_dims(x, to.integers(1, "axes").value_or(Shape{}));
 }
 
 Var lower_transpose(Lowerer& to) {
@@ -149,7 +131,7 @@ Var lower_depth_to_space(Lowerer& to) {
   const Var x = to.in(0);
   const Shape& from = x.shape;
   const int64_t block = to.node().integer("blocksize", 1);
-  const bool blocks_come_first = to.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const bool blocks_come_first = to.view().choice("mode", {"DCR", "CRD"}) == "DCR";
   if (unknown_sizes(from) > 0)
     return blocks_come_first ? move_blocks(to, "depth_to_space", "block_size")
                              : move_blocks(to, "pixel_shuffle", "upscale_factor");
@@ -198,20 +180,12 @@ Var lower_split(Lowerer& to) {
   const Var x = to.in(0);
   const int axis = axis_within(node.integer("axis", 0), x.rank());
   const auto count = std::ssize(node.outputs);
-  if (node.integer("num_outputs", count) != count) fail("num_outputs is not its number of outputs");
   if (count == 1) return x;
-  Shape sizes = to.graph.integers(node, "split", 1).value_or(Shape(count, kUnknownSize));
-  if (!to.has(1) && unknown_sizes(sizes) > 0 && x.shape[axis] != kUnknownSize) {
-    sizes.assign(count, divide_up(x.shape[axis], count));
-    sizes.back() = x.shape[axis] - (count - 1) * sizes[0];
-  }
+  const Shape sizes = fixed_split_sizes(to.view()).value();
   std::vector<Var> parts(count, x);
-  for (int64_t i = 0; i < count; ++i) parts[i].shape[axis] = sizes.at(i);
-  parts = unknown_sizes(sizes) > 0
-              ? split_at_run_time(to, x, axis, count)
-              : to.op("split",
-                      {{"x", x}, {"axis", int_scalar(axis)}, {"split_sizes", int_vector(sizes)}},
-                      parts);
+  for (int64_t i = 0; i < count; ++i) parts[i].shape[axis] = sizes[i];
+  parts = to.op("split", {{"x", x}, {"axis", int_scalar(axis)}, {"split_sizes", int_vector(sizes)}},
+                parts);
   for (int64_t i = 1; i < count; ++i) to.define(node.outputs[i], parts[i]);
   return parts[0];
 }

@@ -309,6 +309,24 @@ Var TensorOps::gather_along_axis(const Var& x, const Var& indices, int axis) {
             x.dtype, indices.shape);
 }
 
+Var TensorOps::pad(const Var& x, const Shape& before, const Shape& after, const std::string& mode,
+                   double value) {
+  const size_t first = x.shape.size() - before.size();
+  Shape pairs(2 * first);
+  Shape shape = x.shape;
+  for (size_t i = 0; i < before.size(); ++i) {
+    pairs.insert(pairs.end(), {before[i], after[i]});
+    if (shape[first + i] != kUnknownSize) shape[first + i] += before[i] + after[i];
+  }
+  if (std::ranges::count(pairs, 0) == std::ssize(pairs)) return x;
+  return op("pad",
+            {{"x", x},
+             {"pad", int_vector(pairs)},
+             {"mode", mode},
+             {"constant_val", scalar(x.dtype, value)}},
+            x.dtype, shape);
+}
+
 Var TensorOps::reverse(const Var& x, int axis) {
   return unary("reverse", x, {{"axes", int_vector({axis})}});
 }

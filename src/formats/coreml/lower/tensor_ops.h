@@ -56,6 +56,9 @@ class TensorOps : public Emitter {
   /// The indices must not be negative.
   Var gather(const Var& x, const Var& indices, int axis);
   Var gather_along_axis(const Var& x, const Var& indices, int axis);
+  /// Pads as many of the last axes as there are amounts.
+  Var pad(const Var& x, const Shape& before, const Shape& after,
+          const std::string& mode = "constant", double value = 0);
   Var reverse(const Var& x, int axis);
   Var fill(const Var& sizes, const Var& value, Shape shape);
   /// From 0 to a scalar, exclusive.

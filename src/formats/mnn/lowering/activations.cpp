@@ -31,19 +31,14 @@ void lower_prelu(const Site& site) {
 }
 
 void lower_clip(const Site& site) {
-  const auto low = site.has(1) ? site.scalar(1) : site.node.get("min", -HUGE_VALF);
-  const auto high = site.has(2) ? site.scalar(2) : site.node.get("max", HUGE_VALF);
+  const auto low = site.has(1) ? site.scalar(1) : -HUGE_VALF;
+  const auto high = site.has(2) ? site.scalar(2) : HUGE_VALF;
   if (low && high && *low <= *high && (site.packed(0) != nullptr || site.in(0).is_float))
     return activate(site, *low <= 0 && *high >= 0,
                     [&](Value x) { return clipped(x, *low, *high); });
   Value x = site.in(0);
-  if (site.has(1))
-    x = x.is_float ? maximum(x, squeeze(site.in(1)))
-                   : exactly(Reduction::Max, x, squeeze(site.in(1)));
-  if (site.has(2))
-    x = x.is_float ? minimum(x, squeeze(site.in(2)))
-                   : exactly(Reduction::Min, x, squeeze(site.in(2)));
-  site.out(x);
+  if (site.has(1)) x = maximum(x, squeeze(site.in(1)));
+  site.out(site.has(2) ? minimum(x, squeeze(site.in(2))) : x);
 }
 
 void lower_elu(const Site& site) {
@@ -58,15 +53,15 @@ void lower_elu(const Site& site) {
 }
 
 void lower_gelu(const Site& site) {
-  const bool is_exact = site.text("approximate", "none") != "tanh";
-  const Packed* packed = site.packed(0);
-  const std::optional<Rows> weight =
-      packed != nullptr ? site.builder.producer(packed->value).rows : std::nullopt;
-  activate(site, true, [&](Value x) {
-    const Value y = unary(is_exact ? Unary::Gelu : Unary::GeluTanh, x);
-    if (weight) site.builder.producer(y).follows_weight = weight->constant;
-    return y;
-  });
+  const bool is_exact = site.choice("approximate", {"none", "tanh"}) == "none";
+  activate(site, true, [&](Value x) { return unary(is_exact ? Unary::Gelu : Unary::GeluTanh, x); });
+}
+
+void lower_sigmoid(const Site& site) {
+  if (site.lowerer.loop_steps.empty()) return lower_unary(site, Unary::Sigmoid);
+  // In fp16, MNN's own sigmoid is an estimate that stops at 0.998, so a gated state would leak
+  // away.
+  activate(site, false, [](Value x) { return unary(Unary::Tanh, x * 0.5) * 0.5 + 0.5; });
 }
 
 void lower_swish(const Site& site) {
@@ -94,20 +89,6 @@ void lower_softplus(const Site& site) {
 
 void lower_softsign(const Site& site) {
   activate(site, true, [](Value x) { return x / (unary(Unary::Abs, x) + 1); });
-}
-
-void lower_thresholded_relu(const Site& site) {
-  const Value x = site.in(0);
-  site.out(select(x > site.node.get("alpha", 1.0F), x, 0));
-}
-
-void lower_shrink(const Site& site) {
-  const Value x = as_float(site.in(0));
-  const float limit = site.node.get("lambd", 0.5F);
-  const float bias = site.node.get("bias", 0.0F);
-  const Value above = select(x > limit, x - bias, 0);
-  const Value y = select(x < -limit, x + bias, above);
-  site.out(site.in(0).is_float ? y : as_integer(y));
 }
 
 }  // namespace snugfit::mnn

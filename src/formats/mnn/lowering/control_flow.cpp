@@ -1,47 +1,57 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/mnn/lowering/loop.h"
 #include "formats/mnn/lowering/rules.h"
+#include "graph/loop.h"
 
 namespace snugfit::mnn {
 namespace {
-
-const Body& body_of(const Site& site, const std::string& attribute, size_t inputs, size_t outputs) {
-  const Body* body = site.node.find<Body>(attribute);
-  if (body == nullptr || body->inputs.size() != inputs || body->outputs.size() < outputs)
-    fail("its {} does not suit its inputs and outputs", attribute);
-  return *body;
-}
 
 void give_out(const Site& site, const Values& results) {
   for (size_t i = 0; i < results.size(); ++i) site.out(results[i], i);
 }
 
-Values inputs_between(const Site& site, size_t begin, size_t end) {
-  Values values;
-  for (size_t i = begin; i < end; ++i) values.push_back(site.in(i));
-  return values;
+/// The shape of a stack after no steps. A size that is not known is 0.
+Value empty_shape(const Site& site, const std::vector<LoopView::Size>& sizes) {
+  Values shape{site.builder.integers({0})};
+  for (const auto& [known, input, axis] : sizes)
+    shape.push_back(input ? sizes_of(site.in(*input), axis, axis + 1)
+                          : site.builder.integers({std::max<int64_t>(known, 0)}));
+  return concat(shape);
 }
 
-/// For each of the body's outputs from `first` on, the shape of an empty stack of it. A size that
-/// is not known is 0.
-Values empty_shapes(const Site& site, const Body& body, size_t first) {
-  Values shapes;
-  for (const std::string& name : std::span(body.outputs).subspan(first)) {
-    Shape shape{0};
-    for (const int64_t size : site.lowerer.graph.type_of(name).sizes().value_or(Shape()))
-      shape.push_back(std::max<int64_t>(size, 0));
-    shapes.push_back(site.builder.integers(shape));
-  }
-  return shapes;
+/// MNN stacks the steps' outputs outside the model's own backend, and reads them as fp32. It
+/// computes reductions in fp32 at any precision, so one over a single value converts them.
+Value stackable(Value x) {
+  return x.is_float ? reduce(Reduction::Sum, unsqueeze(x, {0}), {0}, false) : x;
+}
+
+/// Gives the last carried values, and then the stacks.
+Values at_least_one_step(const Site& site, const Body& body, Value steps, Value condition,
+                         Values carried) {
+  // MNN overwrites its own counter in place, and a backend that has copied it, as the fp16 one
+  // does, never sees it change. So the count is a carried value too.
+  carried.insert(carried.begin(), site.builder.scalar(0, false));
+  Values results = site.builder.loop(steps, condition, carried, [&](Values arguments) {
+    const Value step = arguments[0] = arguments[2];
+    arguments.erase(arguments.begin() + 2);
+    site.lowerer.loop_steps.push_back(step);
+    Values next = site.lowerer.lower(body, arguments);
+    site.lowerer.loop_steps.pop_back();
+    if (!site.has(1)) next.front() = arguments[1];
+    next.insert(next.begin() + 1, step + 1);
+    for (size_t i = 1 + carried.size(); i < next.size(); ++i) next[i] = stackable(next[i]);
+    return next;
+  });
+  results.erase(results.begin());
+  return results;
 }
 
 }  // namespace
 
 void lower_if(const Site& site) {
-  const Body& then_body = body_of(site, "then_branch", 0, site.node.outputs.size());
-  const Body& else_body = body_of(site, "else_branch", 0, site.node.outputs.size());
+  const Body& then_body = body_of(site.node, "then_branch", 0, site.node.outputs.size());
+  const Body& else_body = body_of(site.node, "else_branch", 0, site.node.outputs.size());
   give_out(site, site.builder.branch(
                      site.in(0), then_body.outputs.size(),
                      [&] { return site.lowerer.lower(then_body, {}); },
@@ -49,54 +59,31 @@ void lower_if(const Site& site) {
 }
 
 void lower_loop(const Site& site) {
-  const size_t count = std::max<size_t>(site.node.inputs.size(), 2);
-  const Body& body =
-      body_of(site, "body", count, std::max(count - 2, site.node.outputs.size()) + 1);
-  const Loop loop{
-      .steps = site.has(0) ? site.bound(0) : site.builder.scalar(INT32_MAX, false),
-      .condition = site.has(1) ? site.in(1) : Value(),
-      .carried = inputs_between(site, 2, count),
-      .body = [&](const Values& arguments) { return site.lowerer.lower(body, arguments); },
-      .empty_shapes = empty_shapes(site, body, count - 1),
-      .makes_a_step = (!site.has(0) || site.scalar(0) > 0) && (!site.has(1) || site.scalar(1) > 0)};
-  give_out(site, lower(loop, site.lowerer));
-}
-
-void lower_scan(const Site& site) {
-  const auto count = std::ssize(site.node.inputs);
-  const int64_t scanned = site.node.integer("num_scan_inputs", 0);
-  if (site.opset() < 9 || scanned <= 0 || scanned > count)
-    fail("only the form of opset 9 is supported");
-  const int64_t carried = count - scanned;
-  const Body& body =
-      body_of(site, "body", count, std::max<size_t>(carried, site.node.outputs.size()));
-  const auto entry = [&](const std::string& attribute, size_t index) {
-    const Shape values = site.node.get(attribute, Shape());
-    return index < values.size() ? values[index] : 0;
+  const LoopView loop(site);
+  Builder& builder = site.builder;
+  const Value steps = site.has(0) ? site.bound(0) : builder.scalar(INT32_MAX, false);
+  const Value condition = site.has(1) ? site.in(1) : builder.scalar(1, false);
+  Values carried;
+  for (size_t i = 0; i < loop.carried; ++i) carried.push_back(site.in(2 + i));
+  Values stepped;
+  const auto with_steps = [&] {
+    return stepped = at_least_one_step(site, loop.body, steps, condition, carried);
   };
-  for (size_t i = 0; i < site.node.outputs.size(); ++i)
-    if (entry("scan_output_axes", i) != 0) fail("outputs can be stacked only along the first axis");
-  const auto axis = [&](int64_t i) { return site.axis(entry("scan_input_axes", i), carried + i); };
-  Values sequences = inputs_between(site, carried, count);
-  for (int64_t i = 0; i < scanned; ++i)
-    if (entry("scan_input_directions", i) != 0) sequences[i] = reversed(sequences[i], axis(i));
-  const auto step = [&](const Values& arguments) {
-    Values inputs(arguments.begin() + 2, arguments.end());
-    for (int64_t i = 0; i < scanned; ++i)
-      inputs.push_back(gather(sequences[i], arguments[0], axis(i)));
-    Values outputs = site.lowerer.lower(body, inputs);
-    outputs.insert(outputs.begin(), arguments[1]);
-    return outputs;
+  const bool makes_a_step =
+      (!site.has(0) || site.scalar(0) > 0) && (!site.has(1) || site.scalar(1) > 0);
+  if (makes_a_step || loop.stacked.empty()) return give_out(site, with_steps());
+  // MNN crashes if it has nothing to stack.
+  const auto without_steps = [&] {
+    Values results = carried;
+    for (const auto& sizes : loop.stacked) {
+      const Value shape = sizes ? empty_shape(site, *sizes) : builder.integers({0});
+      results.push_back(fill(shape, builder.scalar(0, stepped.at(results.size()).is_float)));
+    }
+    return results;
   };
-  const Loop loop{.steps = site.size(carried, axis(0)),
-                  .carried = inputs_between(site, 0, carried),
-                  .body = step,
-                  .empty_shapes = empty_shapes(site, body, carried),
-                  .makes_a_step = site.known_size(carried, axis(0)) > 0};
-  Values results = lower(loop, site.lowerer);
-  for (size_t i = carried; i < results.size(); ++i)
-    if (entry("scan_output_directions", i - carried) != 0) results[i] = reversed(results[i], 0);
-  give_out(site, results);
+  const Value starts = binary(Binary::BitAnd, steps > 0, condition);
+  give_out(site,
+           builder.branch(starts, carried.size() + loop.stacked.size(), with_steps, without_steps));
 }
 
 }  // namespace snugfit::mnn

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/strided.h"
 #include "formats/mnn/lowering/rules.h"
-#include "formats/mnn/lowering/window.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -67,7 +66,7 @@ Value one_op(OpKind kind, Value x, const Filter& filter, const Window& plane, co
 /// `extra` is the output padding of a transposed convolution, and empty for any other.
 Packed convolve(const Packed& x, Filter filter, const Window& window, const Shape& extra = {}) {
   const bool is_transposed = !extra.empty();
-  const Window plane = window.plane();
+  const Window plane = plane_of(window);
   Packed result{x.value, x.form, filter.outputs(), {}, filter.rows.has_value()};
   if (filter.groups > 1 && filter.groups == filter.inputs && filter.outputs() > filter.inputs) {
     // With each channel repeated, this too is depthwise.
@@ -125,7 +124,7 @@ struct Layer {
   explicit Layer(const Site& node_site)
       : site(node_site),
         shape(weight_shape(node_site)),
-        window(node_site, Shape(shape.begin() + 2, shape.end())),
+        window(node_site.node, Shape(shape.begin() + 2, shape.end())),
         view(node_site.constant_view(1)) {
     filter.groups = site.node.integer("group", 1);
     if (filter.groups <= 0 || shape[0] % filter.groups != 0)
@@ -156,7 +155,7 @@ struct Layer {
 
   /// For weights that are known only at run time, and have `first` entries along the first axis.
   void give(Value weights, int64_t first) {
-    const Window plane = window.plane();
+    const Window plane = plane_of(window);
     filter.given = reshape(weights, {first, -1, plane.kernel[0], plane.kernel[1]});
   }
 
@@ -185,32 +184,6 @@ Tensor runs_reversed(const Tensor& tensor, int64_t size) {
   return picked(tensor.reshaped({tensor.count() / size, size}), 1, places).reshaped(tensor.shape());
 }
 
-/// Sets `before` and `after` to what is cut from the full result. Output padding makes `after`
-/// smaller, and perhaps negative.
-void resolve_cropping(Layer& layer) {
-  const Site& site = layer.site;
-  Window& window = layer.window;
-  const Shape extra = site.node.get("output_padding", Shape(window.axes()));
-  const Shape* wanted = site.node.find<Shape>("output_shape");
-  if (extra.size() != window.axes() || (wanted != nullptr && wanted->size() < window.axes()))
-    fail("its output_padding or output_shape is not valid");
-  for (int64_t axis = 0; axis < std::ssize(extra); ++axis) {
-    const int64_t overhang = window.span(axis) + extra[axis] - window.strides[axis];
-    if (wanted != nullptr) {
-      const int64_t size = site.known_size(0, 2 + axis);
-      if (size < 0) fail("output_shape needs fixed sizes");
-      const int64_t total =
-          size * window.strides[axis] + overhang - wanted->end()[axis - std::ssize(extra)];
-      window.pad_evenly(axis, std::max<int64_t>(total, 0));
-      window.after[axis] += std::min<int64_t>(total, 0);
-    } else if (window.pads_same) {
-      window.pad_evenly(axis, std::max<int64_t>(overhang, 0));
-    }
-    window.after[axis] -= extra[axis];
-  }
-  window.pads_same = false;
-}
-
 Value cropped(Value y, const Shape& before, const Shape& after) {
   for (int64_t axis = 0; axis < std::ssize(before); ++axis)
     y = slice(y, 2 + axis, before[axis], after[axis] > 0 ? -after[axis] : kToTheEnd);
@@ -229,7 +202,7 @@ bool splits_into_phases(const Layer& layer) {
 /// As a plain convolution with an output channel for each place within a stride. That gives each
 /// output channel scales of its own, which MNN's transposed convolution cannot have.
 void lower_by_phases(Layer& layer) {
-  const Window plane = layer.window.plane();
+  const Window plane = plane_of(layer.window);
   const int64_t inputs = layer.shape[0];
   const int64_t outputs = layer.shape[1];
   const int64_t phases = plane.strides[0] * plane.strides[1];
@@ -252,7 +225,7 @@ void lower_by_phases(Layer& layer) {
     window.before[axis] = taps[axis] - 1;
     window.after[axis] = taps[axis] - 1 + more_steps;
   }
-  Value y = unpack(convolve(layer.site.packed_as(0, window.form(), inputs), filter, window));
+  Value y = unpack(convolve(layer.site.packed_as(0, form_for(window), inputs), filter, window));
   if (window.axes() == 1) {
     // With an empty batch, a size of -1 could not be worked out.
     const Value shape =
@@ -320,9 +293,12 @@ Value with_padding(Value x, const Window& window) {
 Value padded_same(const Site& site, const Window& window) {
   Values amounts{site.builder.integers({0, 0, 0, 0})};
   for (size_t axis = 0; axis < window.axes(); ++axis) {
-    const auto [before, after] =
-        window.same_padding(axis, site.size(0, 2 + static_cast<int64_t>(axis)));
-    amounts.insert(amounts.end(), {unsqueeze(before, {0}), unsqueeze(after, {0})});
+    const Value size = unsqueeze(site.size(0, 2 + static_cast<int64_t>(axis)), {0});
+    const Value last_step =
+        binary(Binary::Mod, size - 1, static_cast<double>(window.strides[axis])) + 1;
+    const Value total = maximum(static_cast<double>(window.span(axis)) - last_step, 0);
+    const Value before = (total + (window.pads_more_after ? 0 : 1)) / 2;
+    amounts.insert(amounts.end(), {before, total - before});
   }
   return pad(site.in(0), concat(amounts));
 }
@@ -332,7 +308,7 @@ Value padded_same(const Site& site, const Window& window) {
 void lower_conv(const Site& site) {
   Layer layer(site);
   Window& window = layer.window;
-  window.resolve_same_padding(site);
+  window.resolve_same_padding(site.sizes(0));
   if (layer.view)
     layer.filter.rows = site.weight(*layer.view, Role::Convolution, 0, 1);
   else
@@ -350,13 +326,13 @@ void lower_conv(const Site& site) {
     return layer.finish(convolve_volume(padded ? padded : site.in(0), layer.filter, window));
   const int64_t inputs = layer.filter.inputs;
   const Packed x =
-      padded ? pack(padded, window.form(), inputs) : site.packed_as(0, window.form(), inputs);
+      padded ? pack(padded, form_for(window), inputs) : site.packed_as(0, form_for(window), inputs);
   layer.finish(convolve(x, layer.filter, window));
 }
 
 void lower_conv_transpose(const Site& site) {
   Layer layer(site);
-  resolve_cropping(layer);
+  layer.window.resolve_cropping(site.node, site.sizes(0));
   if (splits_into_phases(layer)) return lower_by_phases(layer);
   Window& window = layer.window;
   if (window.axes() == 3) return lower_by_spreading(layer);
@@ -374,8 +350,8 @@ void lower_conv_transpose(const Site& site) {
     extra[axis] = std::max<int64_t>(-window.after[axis], 0);
     window.after[axis] += extra[axis];
   }
-  layer.finish(
-      convolve(site.packed_as(0, window.form(), layer.filter.inputs), layer.filter, window, extra));
+  layer.finish(convolve(site.packed_as(0, form_for(window), layer.filter.inputs), layer.filter,
+                        window, extra));
 }
 
 }  // namespace snugfit::mnn

@@ -44,14 +44,6 @@ Value wrapped(Value x, std::optional<DType> dtype) {
   return binary(Binary::BitAnd, x - least, most - least) + least;
 }
 
-/// A scale or zero point, shaped to broadcast along its axis.
-Value per_axis(const Site& site, size_t input) {
-  if (site.flag("block_size")) fail("blocks are not supported");
-  const std::optional<Shape> shape = site.type(input).static_shape();
-  if (shape && element_count(*shape) == 1) return squeeze(site.in(input));
-  return along(site.in(input), site.axis(site.node.integer("axis", 1)), site.rank(0));
-}
-
 }  // namespace
 
 void lower_elementwise(const Site& site, size_t count, bool keeps_zero,
@@ -94,6 +86,8 @@ void lower_binary(const Site& site, Binary operation) {
         return std::accumulate(x.begin() + 1, x.end(), x[0], [&](Value a, Value b) {
           if (a.is_float || (operation != Mul && operation != Min && operation != Max))
             return binary(operation, a, b);
+          if (operation != Mul && x.size() == 2 && site.sizes(1) == Shape())
+            return operation == Min ? minimum(a, b) : maximum(a, b);
           const std::optional<Shape> shape = site.type(0).static_shape();
           return exactly(operation == Mul   ? Reduction::Prod
                          : operation == Min ? Reduction::Min
@@ -125,13 +119,6 @@ void lower_add(const Site& site) {
   lower_binary(site, Binary::Add);
 }
 
-void lower_mean(const Site& site) {
-  const size_t count = std::max<size_t>(site.node.inputs.size(), 1);
-  lower_elementwise(site, count, false, [&](const Values& x) {
-    return std::accumulate(x.begin() + 1, x.end(), x[0]) / static_cast<double>(count);
-  });
-}
-
 void lower_mod(const Site& site) {
   lower_elementwise(site, 2, false, [&](const Values& x) {
     if (x[0].is_float || !site.flag("fmod")) return binary(Binary::Mod, x[0], x[1]);
@@ -157,8 +144,8 @@ void lower_pow(const Site& site) {
 }
 
 void lower_bit_shift(const Site& site) {
-  const Binary shift =
-      site.text("direction", "") == "LEFT" ? Binary::ShiftLeft : Binary::ShiftRight;
+  const Binary shift = site.choice("direction", {"RIGHT", "LEFT"}) == "LEFT" ? Binary::ShiftLeft
+                                                                             : Binary::ShiftRight;
   lower_elementwise(site, 2, false, [&](const Values& x) { return binary(shift, x[0], x[1]); });
 }
 
@@ -198,12 +185,10 @@ void lower_where(const Site& site) {
 }
 
 void lower_identity(const Site& site) {
-  if (site.has(2) && site.scalar(2) != 0) fail("training mode is not supported");
   if (const Packed* packed = site.packed(0))
     site.out(packed->with(packed->value));
   else
     site.out(site.in(0));
-  if (site.wants(1)) site.out(fill(shape_of(site.in(0)), site.builder.scalar(1, false)), 1);
 }
 
 void lower_cast(const Site& site) {
@@ -215,23 +200,6 @@ void lower_cast(const Site& site) {
   if (is_float(*to)) return site.out(as_float(x));
   if (site.type(0).dtype == DType::Bool) return site.out(x);
   site.out(to == DType::Bool ? differs(x, 0) : wrapped(as_integer(x), to));
-}
-
-void lower_quantize(const Site& site) {
-  const auto range = narrow_range(site.output_type().dtype);
-  if (!range) fail("only 8- and 16-bit integers are supported");
-  const Value x = as_float(site.in(0));
-  // The zero point is added to integers, since fp16 does not hold every sum.
-  const double reach = range->second - range->first;
-  Value steps = as_integer(clamp(round_to_even(x / as_float(per_axis(site, 1))), -reach, reach));
-  if (site.has(2)) steps = steps + per_axis(site, 2);
-  site.out(clamp(steps, range->first, range->second));
-}
-
-void lower_dequantize(const Site& site) {
-  Value steps = site.in(0);
-  if (site.has(2)) steps = steps - per_axis(site, 2);
-  site.out(as_float(steps) * per_axis(site, 1));
 }
 
 }  // namespace snugfit::mnn

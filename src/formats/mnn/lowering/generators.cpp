@@ -5,12 +5,6 @@
 namespace snugfit::mnn {
 namespace {
 
-/// For the last two axes of the input: how far each place lies above the diagonal.
-Value diagonal_offsets(const Site& site) {
-  const Value rows = unsqueeze(range(0, site.size(0, -2)), {1});
-  return range(0, site.size(0, -1)) - rows;
-}
-
 /// The ceiling of `span / step`, as doubles give it. A quotient of floats may round down to a whole
 /// number, so the remainder is worked out too, from halves whose products are exact.
 Value steps_to_cover(Value span, Value step) {
@@ -41,33 +35,6 @@ void lower_range(const Site& site) {
   // MNN works out a size anew when the integers that it depends on change, but not the floats.
   const Value count = steps_to_cover(end - start, step);
   site.out(as_float(range(0, count)) * step + start);
-}
-
-void lower_eye_like(const Site& site) {
-  const Value ones = equals(diagonal_offsets(site), static_cast<double>(site.node.integer("k", 0)));
-  const std::optional<DType> dtype = onnx_type(site.node.integer("dtype", 0));
-  site.out((dtype ? is_float(*dtype) : site.in(0).is_float) ? as_float(ones) : ones);
-}
-
-void lower_trilu(const Site& site) {
-  const Operand diagonal = site.has(1) ? Operand(squeeze(site.bound(1))) : Operand(0);
-  const Binary keeps =
-      site.node.integer("upper", 1) != 0 ? Binary::GreaterOrEqual : Binary::LessOrEqual;
-  const Value kept = binary(keeps, diagonal_offsets(site), diagonal);
-  site.out(select(kept, site.in(0), 0));
-}
-
-void lower_one_hot(const Site& site) {
-  const int64_t rank = site.rank(0) + 1;
-  int64_t axis = site.node.integer("axis", -1);
-  if (axis < -rank || axis >= rank) fail("axis {} is out of range", axis);
-  if (axis < 0) axis += rank;
-  const Value depth = as_integer(squeeze(site.in(1)));
-  const Value given = as_integer(site.in(0));
-  const Value indices = unsqueeze(select(given < 0, given + depth, given), {axis});
-  const Value is_hot = equals(indices, along(range(0, depth), axis, rank));
-  const Value off = squeeze(slice(site.in(2), 0, 0, 1));
-  site.out(select(is_hot, squeeze(slice(site.in(2), 0, 1, 2)), off));
 }
 
 }  // namespace snugfit::mnn

@@ -40,8 +40,8 @@ Value coordinates(const Site& site, int64_t first_axis) {
 Table scattering(const Site& site) {
   static const std::map<std::string, int> operations{
       {"none", -1}, {"add", fmt::underlying(Binary::Add)}, {"mul", fmt::underlying(Binary::Mul)}};
-  const std::string name = site.text("reduction", "none");
-  if (!operations.contains(name)) fail("MNN cannot scatter with the reduction \"{}\"", name);
+  const std::string name = site.choice("reduction", {"none", "add", "mul"});
+
   if (name != "none" && !site.in(0).is_float) fail("MNN scatters with a reduction only on floats");
   return Table().integer(0, operations.at(name));
 }
@@ -133,18 +133,7 @@ Value looked_up(const Site& site, const ConstantView& table, Value indices, int6
   return permute(y, result_order);
 }
 
-/// [count, rank]
-Value places_of_non_zeros(Value x) { return x.builder->add(op::kNonZero, {differs(x, 0)}, false); }
-
 }  // namespace
-
-Value spread_over_axes(Value values, Value axes, int64_t rank, double otherwise) {
-  Builder& builder = *values.builder;
-  const Value all = fill(builder.integers({rank}), builder.scalar(otherwise, values.is_float));
-  return builder.add(op::kScatterElements,
-                     {all, binary(Binary::Mod, axes, static_cast<double>(rank)), values},
-                     values.is_float, Table().integer(0, -1));
-}
 
 void lower_gather(const Site& site) {
   const int64_t axis = site.axis(site.node.integer("axis", 0));
@@ -154,14 +143,11 @@ void lower_gather(const Site& site) {
   site.out(gather(site.in(0), indices, axis));
 }
 
-Value gather_elements(Value x, Value indices, int64_t axis) {
-  return gather(flattened(x), element_places(x, indices, axis), 0);
-}
-
 void lower_gather_elements(const Site& site) {
   const int64_t axis = site.axis(site.node.integer("axis", 0));
   const Value x = site.in(0);
-  site.out(gather_elements(x, indices_along(site, axis), axis));
+  const Value places = element_places(x, indices_along(site, axis), axis);
+  site.out(gather(flattened(x), places, 0));
 }
 
 void lower_gather_nd(const Site& site) {
@@ -195,14 +181,7 @@ void lower_scatter_nd(const Site& site) {
 }
 
 void lower_non_zero(const Site& site) {
-  site.out(permute(places_of_non_zeros(site.in(0)), {1, 0}));
-}
-
-void lower_compress(const Site& site) {
-  const int64_t* axis = site.node.find<int64_t>("axis");
-  const Value x = axis != nullptr ? site.in(0) : reshape(site.in(0), Shape{-1});
-  site.out(gather(x, squeeze(places_of_non_zeros(site.in(1)), {1}),
-                  axis != nullptr ? site.axis(*axis) : 0));
+  site.out(permute(site.builder.add(op::kNonZero, {differs(site.in(0), 0)}, false), {1, 0}));
 }
 
 }  // namespace snugfit::mnn

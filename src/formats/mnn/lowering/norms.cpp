@@ -60,34 +60,4 @@ void lower_layer_norm(const Site& site) {
   site.out(unary(Unary::Rsqrt, variance + epsilon_of(site)), 2);
 }
 
-void lower_instance_norm(const Site& site) {
-  const Value x = site.in(0);
-  const bool is_rows = site.sizes(0) && site.rank(0) == 3;
-  const Value rows = is_rows ? x : reshape(x, Shape{0, 0, -1});
-  const Value normal = site.builder.add(op::kLayerNorm, {rows}, true, normalizing(site, {-1}));
-  const Value scaled = normal * along(site.in(1), 1, 3);
-  const Value y = scaled + along(site.in(2), 1, 3);
-  site.out(is_rows ? y : reshape_exactly(y, shape_of(x)));
-}
-
-void lower_batch_norm(const Site& site) {
-  if (site.flag("training_mode") || site.wants(1) || site.node.integer("spatial", 1) != 1)
-    fail("training mode is not supported");
-  const int64_t rank = std::max<int64_t>(site.rank(0), 2);
-  const Value factor = unary(Unary::Rsqrt, site.in(4) + epsilon_of(site)) * site.in(1);
-  const Value shift = site.in(2) - site.in(3) * factor;
-  const Value scaled = site.in(0) * along(factor, 1, rank);
-  site.out(scaled + along(shift, 1, rank));
-}
-
-void lower_lp_norm(const Site& site) {
-  const Value x = site.in(0);
-  const Shape axes{site.axis(site.node.integer("axis", -1))};
-  const bool is_l1 = site.node.integer("p", 2) == 1;
-  const Value sum =
-      reduce(Reduction::Sum, unary(is_l1 ? Unary::Abs : Unary::Square, x), axes, true);
-  const Value norm = is_l1 ? sum : unary(Unary::Sqrt, sum);
-  site.out(x / select(differs(norm, 0), norm, 1));
-}
-
 }  // namespace snugfit::mnn

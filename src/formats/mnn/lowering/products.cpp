@@ -1,14 +1,22 @@
 #include <algorithm>
-#include <cmath>
-#include <numbers>
-#include <numeric>
 
 #include "base/cast.h"
 #include "base/error.h"
 #include "formats/mnn/lowering/rules.h"
+#include "graph/recurrent.h"
 
 namespace snugfit::mnn {
 namespace {
+
+/// Packed rows times the transpose of `weight`, plus a bias if there is one.
+Packed linear(const Packed& rows, Rows weight, std::vector<float> bias = {}) {
+  bias.resize(weight.count);
+  Op op{.kind = op::kConvolution, .rows = weight, .bias = std::move(bias)};
+  op.parameters.integer(common_field::Outputs, weight.count)
+      .integer(common_field::Inputs, rows.channels);
+  const Value result = rows.value.builder->add(std::move(op), {rows.value}, {true}).front();
+  return {result, rows.form, weight.count, rows.like, true};
+}
 
 /// The input as a weight, if it is a constant matrix.
 std::optional<ConstantView> matrix(const Site& site, size_t input) {
@@ -17,8 +25,7 @@ std::optional<ConstantView> matrix(const Site& site, size_t input) {
 }
 
 Shape last_two_swapped(int64_t rank) {
-  Shape order(rank);
-  for (int64_t axis = 0; axis < rank; ++axis) order[axis] = axis;
+  Shape order = axes_between(0, rank);
   std::swap(order[rank - 2], order[rank - 1]);
   return order;
 }
@@ -56,8 +63,7 @@ Value times_stack(const Site& site, Value x, int64_t rank, const ConstantView& s
   const int in_axis = out_axis == batch_rank ? batch_rank + 1 : batch_rank;
   const int64_t inputs = stack.size(in_axis);
   const int64_t outputs = stack.size(out_axis);
-  Shape stored_order(batch_rank);
-  std::iota(stored_order.begin(), stored_order.end(), 0);
+  Shape stored_order = axes_between(0, batch_rank);
   stored_order.insert(stored_order.end(), {out_axis, in_axis});
   const Rows all = site.weight(stack.as_matrix(stored_order, stack.values.count() / inputs),
                                Role::Product, 0, 1);
@@ -67,8 +73,7 @@ Value times_stack(const Site& site, Value x, int64_t rank, const ConstantView& s
   Shape stack_sizes(rank, 1);
   for (int axis = 0; axis < batch_rank; ++axis)
     stack_sizes[rank - stack.rank() + axis] = stack.size(axis);
-  Shape order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  Shape order = axes_between(0, rank);
   std::ranges::stable_partition(order, [&](int64_t axis) { return stack_sizes[axis] > 1; });
   const Value sorted = permute(broadcast(x, site.builder.integers(stack_sizes)), order);
   const int64_t count = all.count / outputs;
@@ -94,9 +99,7 @@ bool mnn_matches_batches(const Site& site) {
   };
   if (is_one_matrix(a) || is_one_matrix(b)) return true;
   if (a.size() != b.size()) return false;
-  const auto are_equal = [](const Dim& x, const Dim& y) {
-    return x.is_known() ? x.size == y.size : !x.symbol.empty() && x == y;
-  };
+
   return a.size() == 3 || std::equal(a.begin(), a.end() - 2, b.begin(), are_equal);
 }
 
@@ -132,31 +135,7 @@ Value product_of_any_ranks(const Factor& a, const Factor& b) {
                                     unless_vector(b.value, sizes_of(y, -1, kToTheEnd))}));
 }
 
-/// [length, bins * 2], with each bin's real and imaginary parts side by side.
-Tensor fourier_basis(int64_t length, int64_t bins) {
-  std::vector<float> basis;
-  for (int64_t time = 0; time < length; ++time) {
-    for (int64_t bin = 0; bin < bins; ++bin) {
-      const int64_t turns = time * bin % length;
-      const double angle =
-          2 * std::numbers::pi * static_cast<double>(turns) / static_cast<double>(length);
-      basis.push_back(static_cast<float>(std::cos(angle)));
-      basis.push_back(2 * turns % length == 0 ? 0 : static_cast<float>(-std::sin(angle)));
-    }
-  }
-  return Tensor::of(DType::Float32, {length, 2 * bins}, std::move(basis));
-}
-
 }  // namespace
-
-Packed linear(const Packed& rows, Rows weight, std::vector<float> bias) {
-  bias.resize(weight.count);
-  Op op{.kind = op::kConvolution, .rows = weight, .bias = std::move(bias)};
-  op.parameters.integer(common_field::Outputs, weight.count)
-      .integer(common_field::Inputs, rows.channels);
-  const Value result = rows.value.builder->add(std::move(op), {rows.value}, {true}).front();
-  return {result, rows.form, weight.count, rows.like, true};
-}
 
 void lower_matmul(const Site& site) {
   if (const auto weight = matrix(site, 1)) {
@@ -223,29 +202,13 @@ void lower_gemm(const Site& site) {
   site.out(y);
 }
 
-void lower_stft(const Site& site) {
-  constexpr int64_t kLongestFrame = 8192;
-  Builder& builder = site.builder;
-  const int64_t length = site.has(2) ? site.known_size(2, 0)
-                                     : static_cast<int64_t>(std::clamp<float>(
-                                           site.scalar(3).value_or(0), 0, kLongestFrame + 1));
-  if (length <= 0 || length > kLongestFrame)
-    fail("its frame length must be fixed, and at most {}", kLongestFrame);
-  if (site.sizes(0) && site.rank(0) == 3 && site.known_size(0, 2) > 1)
-    fail("only real signals are supported");
-  const int64_t bins = site.node.integer("onesided", 1) != 0 ? length / 2 + 1 : length;
-  const Value signal = reshape(site.in(0), Shape{0, 0});
-  const Value frame = builder.scalar(static_cast<double>(length), false);
-  const Value step = squeeze(site.in(1));
-  const Value starts = range(0, size_of(signal, 1) - frame + 1, step);
-  const Value within = range(0, frame);
-  Value frames = gather(signal, unsqueeze(starts, {1}) + within, 1);
-  if (site.has(2)) frames = frames * site.in(2);
-  const Value spectrum =
-      reshape(matmul(frames, builder.literal(fourier_basis(length, bins))), {0, 0, bins, 2});
-  // Models take a phase as atan(imaginary / real), and count on rounding to keep that from 0 / 0.
-  // Here an empty bin can cancel exactly, so it gets a real part far below any rounding.
-  site.out(spectrum + builder.literal(Tensor::of(DType::Float32, {2}, std::vector{1e-18F, 0.0F})));
+// The recurrent layers are loops over linear layers, whose weights MNN can hold compressed, unlike
+// those of its own recurrent ops.
+void lower_recurrent_product(const Site& site) {
+  const RecurrentRows rows(site);
+  const ConstantView view{site.node.input(1), rows.matrix, {0, 1}};
+  const Rows weight{site.weight(view, Role::Recurrent, 0, 1).constant, rows.first, rows.count};
+  site.out(linear(site.packed_as(0, Packed::Form::Rows, view.size(1)), weight));
 }
 
 }  // namespace snugfit::mnn

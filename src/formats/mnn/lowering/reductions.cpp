@@ -11,7 +11,7 @@ namespace {
 class Reducer {
  public:
   explicit Reducer(const Site& site) : site_(site) {
-    std::optional<Shape> axes = site.integers("axes", 1);
+    std::optional<Shape> axes = site.integers(1);
     if (!axes && (!site.has(1) || site.known_size(1, 0) == 0)) axes.emplace();
     if (!axes && site.known_size(1, 0) < 0) fail("the number of its axes is unknown");
     if (!axes) given_axes_ = site.in(1);
@@ -85,19 +85,6 @@ Value index_of_extreme_at_any_rank(OpKind kind, Value x, int64_t axis) {
                          concat({before, slice(from_axis, 0, 1, kToTheEnd)}));
 }
 
-Value softmax_along(const std::string& op, Value x, int64_t axis, bool may_be_empty) {
-  if (op == "Softmax") return x.builder->add(op::kSoftmax, {x}, true, Table().integer(0, axis));
-  if (op == "LogSoftmax") {
-    const Value shifted = x - (may_be_empty ? reduce_or(Reduction::Max, x, axis, -HUGE_VAL)
-                                            : reduce(Reduction::Max, x, {axis}, true));
-    return shifted -
-           unary(Unary::Log, reduce(Reduction::Sum, unary(Unary::Exp, shifted), {axis}, true));
-  }
-  expect(axis < 0, "an axis that counts from the end");
-  const Value best = unsqueeze(index_of_extreme_at_any_rank(op::kArgMax, x, axis), {axis});
-  return as_float(equals(best, along(range(0, size_of(x, axis)), axis, 0)));
-}
-
 }  // namespace
 
 void lower_reduce(const Site& site) {
@@ -136,15 +123,28 @@ void lower_arg_extreme(const Site& site) {
 }
 
 void lower_softmax(const Site& site) {
-  const bool flattens = site.opset() < 13;
-  int64_t axis = site.axis(site.node.integer("axis", flattens ? 1 : -1));
-  if (axis >= 0 && (site.sizes(0) || site.node.is("Hardmax"))) axis -= site.rank(0);
+  int64_t axis = site.axis(site.node.integer("axis", -1));
+  if (site.sizes(0)) axis -= site.rank(0);
   const Value x = site.in(0);
-  if (!flattens || axis == -1)
-    return site.out(softmax_along(site.node.op, x, axis, site.known_size(0, axis) <= 0));
-  const Value rows = site.builder.add(op::kFlatten, {x}, true, Table().integer(0, axis));
-  const Value result = softmax_along(site.node.op, rows, -1, !site.type(0).static_shape());
-  site.out(reshape_exactly(result, shape_of(x)));
+  if (site.node.is("Softmax"))
+    return site.out(site.builder.add(op::kSoftmax, {x}, true, Table().integer(0, axis)));
+  const Value shifted =
+      x - (site.known_size(0, axis) <= 0 ? reduce_or(Reduction::Max, x, axis, -HUGE_VAL)
+                                         : reduce(Reduction::Max, x, {axis}, true));
+  site.out(shifted -
+           unary(Unary::Log, reduce(Reduction::Sum, unary(Unary::Exp, shifted), {axis}, true)));
+}
+
+void lower_top_k(const Site& site) {
+  int64_t axis = site.axis(site.node.integer("axis", -1));
+  if (site.sizes(0)) axis -= site.rank(0);
+  // MNN crashes if the axis is the last in one call and not in the next, so here it never is.
+  const bool adds_axis = axis >= 0;
+  const Value x = adds_axis ? unsqueeze(site.in(0), {-1}) : site.in(0);
+  const Op op{op::kTopK, Table().flag(1, true).flag(2, site.node.integer("largest", 1) != 0)};
+  const Values results =
+      site.builder.add(op, {x, site.in(1), site.builder.integers({axis})}, {x.is_float, false});
+  for (const size_t i : {0, 1}) site.out(adds_axis ? squeeze(results[i], {-1}) : results[i], i);
 }
 
 void lower_cum_sum(const Site& site) {

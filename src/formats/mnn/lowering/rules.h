@@ -8,13 +8,12 @@
 namespace snugfit::mnn {
 
 /// How one of ONNX's ops becomes MNN's.
-struct Rule {
-  std::string_view op;
+struct Rule : NativeOp {
+  constexpr Rule(std::string_view op, void (*lower)(const Site&), std::string_view attributes = {},
+                 std::string_view limits = {}, bool (*takes)(const NodeView&) = nullptr)
+      : NativeOp{op, attributes, limits, takes}, lower(lower) {}
+
   void (*lower)(const Site&);
-  /// Those that it understands, separated by spaces. Any other is a refusal.
-  std::string_view attributes;
-  /// For the page of supported ops.
-  std::string_view limits;
 };
 
 /// Sorted by op.
@@ -29,16 +28,13 @@ void lower_add(const Site& site);
 void lower_bit_shift(const Site& site);
 void lower_bitwise_not(const Site& site);
 void lower_cast(const Site& site);
-void lower_dequantize(const Site& site);
 void lower_equal(const Site& site);
 void lower_identity(const Site& site);
 void lower_is_inf(const Site& site);
 void lower_is_nan(const Site& site);
-void lower_mean(const Site& site);
 void lower_mod(const Site& site);
 void lower_not(const Site& site);
 void lower_pow(const Site& site);
-void lower_quantize(const Site& site);
 void lower_round(const Site& site);
 void lower_where(const Site& site);
 /// Applies `compute` to the first `count` inputs, and leaves them packed if it can. The spare
@@ -53,11 +49,10 @@ void lower_gelu(const Site& site);
 void lower_hard_sigmoid(const Site& site);
 void lower_prelu(const Site& site);
 void lower_relu(const Site& site);
-void lower_shrink(const Site& site);
+void lower_sigmoid(const Site& site);
 void lower_softplus(const Site& site);
 void lower_softsign(const Site& site);
 void lower_swish(const Site& site);
-void lower_thresholded_relu(const Site& site);
 
 // shapes.cpp
 void lower_concat(const Site& site);
@@ -73,53 +68,40 @@ void lower_transpose(const Site& site);
 
 // generators.cpp
 void lower_constant_of_shape(const Site& site);
-void lower_eye_like(const Site& site);
-void lower_one_hot(const Site& site);
 void lower_range(const Site& site);
-void lower_trilu(const Site& site);
 
 // random.cpp
 void lower_random(const Site& site);
 
 // slices.cpp
+bool is_native_pad(const NodeView& site);
 void lower_pad(const Site& site);
+bool is_native_slice(const NodeView& site);
 void lower_slice(const Site& site);
 void lower_split(const Site& site);
 
 // indexing.cpp
-void lower_compress(const Site& site);
 void lower_gather(const Site& site);
 void lower_gather_elements(const Site& site);
 void lower_gather_nd(const Site& site);
 void lower_non_zero(const Site& site);
 void lower_scatter_elements(const Site& site);
 void lower_scatter_nd(const Site& site);
-/// As ONNX's GatherElements, with indices that are not negative.
-Value gather_elements(Value x, Value indices, int64_t axis);
-/// A vector with an entry for each axis: `values` at `axes`, and `otherwise` elsewhere.
-Value spread_over_axes(Value values, Value axes, int64_t rank, double otherwise);
 
 // reductions.cpp
 void lower_arg_extreme(const Site& site);
 void lower_cum_sum(const Site& site);
 void lower_reduce(const Site& site);
 void lower_softmax(const Site& site);
-
-// top_k.cpp
 void lower_top_k(const Site& site);
 
 // norms.cpp
-void lower_batch_norm(const Site& site);
-void lower_instance_norm(const Site& site);
 void lower_layer_norm(const Site& site);
-void lower_lp_norm(const Site& site);
 
 // products.cpp
 void lower_gemm(const Site& site);
 void lower_matmul(const Site& site);
-void lower_stft(const Site& site);
-/// Packed rows times the transpose of `weight`, plus a bias if there is one.
-Packed linear(const Packed& rows, Rows weight, std::vector<float> bias = {});
+void lower_recurrent_product(const Site& site);
 
 // convolutions.cpp
 void lower_conv(const Site& site);
@@ -127,21 +109,15 @@ void lower_conv_transpose(const Site& site);
 
 // pooling.cpp
 void lower_global_pool(const Site& site);
-void lower_lrn(const Site& site);
+bool is_native_pool(const NodeView& site);
 void lower_pool(const Site& site);
 
-// grid_sample.cpp
-void lower_grid_sample(const Site& site);
-
 // resize.cpp
+bool is_native_resize(const NodeView& site);
 void lower_resize(const Site& site);
 
 // control_flow.cpp
 void lower_if(const Site& site);
 void lower_loop(const Site& site);
-void lower_scan(const Site& site);
-
-// recurrent.cpp
-void lower_recurrent(const Site& site);
 
 }  // namespace snugfit::mnn

@@ -23,7 +23,7 @@ void lower_size(const Site& site) { site.out(site.builder.add(op::kSize, {site.i
 void lower_reshape(const Site& site) {
   const Value x = site.in(0);
   const bool is_exact = site.flag("allowzero");
-  if (const std::optional<Shape> shape = site.integers("shape", 1);
+  if (const std::optional<Shape> shape = site.integers(1);
       shape && !(is_exact && std::ranges::count(*shape, 0) > 0))
     return site.out(reshape(x, *shape));
   site.out(is_exact ? reshape_exactly(x, site.in(1)) : reshape(x, site.in(1)));
@@ -37,7 +37,7 @@ void lower_flatten(const Site& site) {
 void lower_squeeze(const Site& site) {
   const Value x = site.in(0);
   const bool removes = site.node.is("Squeeze");
-  const std::optional<Shape> axes = site.integers("axes", 1);
+  const std::optional<Shape> axes = site.integers(1);
   if (axes || !site.has(1))
     return site.out(removes ? squeeze(x, axes.value_or(Shape()))
                             : unsqueeze(x, axes.value_or(Shape())));
@@ -83,9 +83,10 @@ void lower_tile(const Site& site) {
 void lower_depth_and_space(const Site& site) {
   const int64_t block = site.node.integer("blocksize", 0);
   if (block <= 0) fail("its block size is not positive");
-  site.out(site.builder.add(site.node.is("DepthToSpace") ? op::kDepthToSpace : op::kSpaceToDepth,
-                            {site.in(0)}, site.in(0).is_float,
-                            Table().integer(0, block).flag(1, site.text("mode", "DCR") == "CRD")));
+  site.out(site.builder.add(
+      site.node.is("DepthToSpace") ? op::kDepthToSpace : op::kSpaceToDepth, {site.in(0)},
+      site.in(0).is_float,
+      Table().integer(0, block).flag(1, site.choice("mode", {"DCR", "CRD"}) == "CRD")));
 }
 
 }  // namespace snugfit::mnn

@@ -35,6 +35,19 @@ Value constant_value(Lowerer& lowerer, const std::string& name, const Tensor& te
 
 }  // namespace
 
+Packed::Form form_for(const Window& window) {
+  return window.axes() == 1 ? Packed::Form::Sequence : Packed::Form::Image;
+}
+
+Window plane_of(Window window) {
+  for (Shape* list :
+       {&window.kernel, &window.strides, &window.dilations, &window.before, &window.after}) {
+    if (list->size() == 1) list->push_back(list == &window.before || list == &window.after ? 0 : 1);
+    list->erase(list->begin(), list->end() - 2);
+  }
+  return window;
+}
+
 Packed pack(Value plain, Packed::Form form, int64_t channels) {
   const Value four_axes = form == Packed::Form::Rows       ? reshape(plain, {-1, channels, 1, 1})
                           : form == Packed::Form::Sequence ? unsqueeze(plain, {3})
@@ -116,30 +129,6 @@ std::optional<ConstantView> Site::constant_view(size_t input) const {
   return view_weight(node.input(input), lowerer.graph, lowerer.index);
 }
 
-bool Site::is_never_negative(size_t input) const {
-  const Tensor* tensor = constant(input);
-  if (tensor == nullptr) return lowerer.never_negative.contains(node.input(input));
-  return is_integer(tensor->dtype()) &&
-         std::ranges::all_of(to_integers(*tensor), [](int64_t value) { return value >= 0; });
-}
-
-int64_t Site::rank(size_t input) const {
-  const ValueType known = type(input);
-  if (!known.dims) fail("the rank of its input is unknown; fixing sizes with --shape may help");
-  return std::ssize(*known.dims);
-}
-
-int64_t Site::axis(int64_t axis, size_t input) const {
-  const int64_t limit = type(input).dims ? rank(input) : kMaxRank;
-  if (axis < -limit || axis >= limit) fail("axis {} is out of range", axis);
-  return axis < 0 && type(input).dims ? axis + limit : axis;
-}
-
-int64_t Site::known_size(size_t input, int64_t axis) const {
-  const std::optional<Shape> known = sizes(input);
-  return known ? (*known)[this->axis(axis, input)] : -1;
-}
-
 Value Site::size(size_t input, int64_t axis) const {
   const int64_t known = known_size(input, axis);
   return known >= 0 ? builder.scalar(static_cast<double>(known), false)
@@ -150,11 +139,6 @@ Rows Site::weight(const ConstantView& view, Role role, int out_axis, int in_axis
   Constant constant{.name = view.name, .values = view.values};
   constant.add_consumer(role, view.axes.at(out_axis), view.axes.at(in_axis));
   return {lowerer.add_constant(std::move(constant)), 0, view.size(out_axis)};
-}
-
-bool Site::wants(size_t output) const {
-  const std::string& name = node.output(output);
-  return !name.empty() && (lowerer.index.is_output(name) || !lowerer.index.users(name).empty());
 }
 
 void Site::out(Value value, size_t output) const {

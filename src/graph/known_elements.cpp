@@ -1,11 +1,11 @@
-#include "formats/coreml/lower/known_elements.h"
+#include "graph/known_elements.h"
 
 #include <algorithm>
 
 #include "base/cast.h"
 #include "graph/op_kinds.h"
 
-namespace snugfit::coreml {
+namespace snugfit {
 namespace {
 
 class Tracer {
@@ -86,4 +86,4 @@ Elements known_elements(const Graph& graph, const GraphIndex& index, const std::
   return Tracer(graph, index).elements(name);
 }
 
-}  // namespace snugfit::coreml
+}  // namespace snugfit

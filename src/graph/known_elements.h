@@ -6,7 +6,7 @@
 
 #include "graph/editing.h"
 
-namespace snugfit::coreml {
+namespace snugfit {
 
 using Elements = std::vector<std::optional<int64_t>>;
 
@@ -15,4 +15,4 @@ using Elements = std::vector<std::optional<int64_t>>;
 /// unknown.
 Elements known_elements(const Graph& graph, const GraphIndex& index, const std::string& name);
 
-}  // namespace snugfit::coreml
+}  // namespace snugfit
