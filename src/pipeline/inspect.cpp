@@ -1,3 +1,4 @@
+#include "formats/op_listing.h"
 #include "pipeline/commands.h"
 #include "pipeline/conversion.h"
 #include "pipeline/foreign_listing.h"
@@ -19,6 +20,7 @@ ModelInfo inspect_model(const fs::path& path, const ReadRequest& request) {
   for (const Constant& constant : model->constants) info.tensors.push_back(tensor_info(constant));
   list_foreign_weights(*model, info.tensors);
   for (const TensorInfo& tensor : info.tensors) info.parameters += element_count(tensor.shape);
+  list_ops(*model, info);
   return info;
 }
 
