@@ -202,7 +202,7 @@ def test_inputs_reveal_the_ops_that_overflow():
         large=F32(1000),
     )
     np.savez("sample.npz", **X)
-    snugfit.convert(source, OUT, precision="float16")
+    snugfit.convert(source, OUT, precision="float16", no_check=True)
     assert 'made by Mul "b"' in snugfit.verify(source, OUT, inputs="sample.npz").first_layer
     assert (
         snugfit.convert(source, OUT, precision="float16", inputs="sample.npz").comparison.error

@@ -20,31 +20,13 @@ struct Sizes {
   int64_t thirds_filled = 3;  ///< what a length input says, so that padding is tried too
 };
 
-/// The rows of the smallest table that the value indexes; 0 if it indexes none.
-int64_t index_limit(const std::string& value, const Graph& graph, const GraphIndex& index,
-                    int depth) {
-  int64_t limit = 0;
-  for (const Node* user : index.users(value)) {
-    int64_t found = 0;
-    if (user->is("Gather") && user->input(1) == value) {
-      const Shape sizes = graph.type_of(user->input(0)).sizes().value_or(Shape{});
-      const int64_t axis = user->integer("axis", 0);
-      if (axis >= 0 && axis < std::ssize(sizes)) found = sizes[axis];
-    } else if (depth < 6 && (only_moves_values(*user) || user->is("Cast"))) {
-      found = index_limit(user->output(), graph, index, depth + 1);
-    }
-    if (found > 0 && (limit == 0 || found < limit)) limit = found;
-  }
-  return limit;
-}
-
 class Maker {
  public:
-  explicit Maker(const Runner& runner) : inputs_(runner.inputs) {
-    if (runner.graph() == nullptr) return;
-    const GraphIndex index(*runner.graph());
+  Maker(const std::vector<TypedName>& inputs, const Graph* graph) : inputs_(inputs) {
+    if (graph == nullptr) return;
+    const GraphIndex index(*graph);
     for (const TypedName& input : inputs_)
-      limits_[input.name] = index_limit(input.name, *runner.graph(), index, 0);
+      limits_[input.name] = index_limit(input.name, *graph, index);
   }
 
   Sample make(Sizes sizes) {
@@ -117,6 +99,27 @@ class Maker {
 
 }  // namespace
 
+int64_t index_limit(const std::string& value, const Graph& graph, const GraphIndex& index,
+                    int depth) {
+  int64_t limit = 0;
+  for (const Node* user : index.users(value)) {
+    int64_t found = 0;
+    if (user->is("Gather") && user->input(1) == value) {
+      const Shape sizes = graph.type_of(user->input(0)).sizes().value_or(Shape{});
+      const int64_t axis = user->integer("axis", 0);
+      if (axis >= 0 && axis < std::ssize(sizes)) found = sizes[axis];
+    } else if (depth < 6 && (only_moves_values(*user) || user->is("Cast"))) {
+      found = index_limit(user->output(), graph, index, depth + 1);
+    }
+    if (found > 0 && (limit == 0 || found < limit)) limit = found;
+  }
+  return limit;
+}
+
+Sample seeded_sample(const std::vector<TypedName>& inputs, const Graph& graph, int64_t length) {
+  return Maker(inputs, &graph).make({1, length});
+}
+
 Samples synthetic_samples(Runner& runner, const std::vector<CarryRule>& carry_rules,
                           std::vector<std::string>& warnings) {
   // The later ones are for models that need an image's or a waveform's length.
@@ -126,7 +129,7 @@ Samples synthetic_samples(Runner& runner, const std::vector<CarryRule>& carry_ru
   const Sample states = carry.feed({});
   const bool is_fixed = std::ranges::all_of(
       runner.inputs, [](const TypedName& input) { return input.type.static_shape().has_value(); });
-  Maker maker(runner);
+  Maker maker(runner.inputs, runner.graph());
   Samples made{.origin = "seeded synthetic inputs", .synthetic = true};
   std::string failure;
   for (size_t i = 0; i < kSizes.size() && (i < 3 || made.samples.size() < 2); ++i) {
