@@ -113,7 +113,7 @@ def option_type(option: dict[str, Any]) -> str:
         item = "Sequence[int] | str | int" if "SHAPE" in value else "str"
         return (f"Mapping[str, {item}] | " if "=" in value else "") + "Sequence[str] | str"
     texts = {
-        "DATA": "Path",
+        "DATA": "Data",
         "FILE": "Path",
         "SIZE": "int | str",
         "JSON": "Mapping[str, Any] | Path",
@@ -131,9 +131,11 @@ def option_classes() -> str:
     lines = [
         f'"""The keywords of each command.\n\n{NOTICE.format("the table of options")}\n"""',
         "import os",
-        "from collections.abc import Mapping, Sequence",
+        "from collections.abc import Iterable, Mapping, Sequence",
         "from typing import Any, TypeAlias, TypedDict\n",
-        "Path: TypeAlias = str | os.PathLike[str]\n",
+        "Path: TypeAlias = str | os.PathLike[str]",
+        "#: A file or folder, an array, a dict of arrays, or an iterable of any of these.",
+        "Data: TypeAlias = Path | Mapping[str, Any] | Iterable[Any]\n",
         f"LISTS = {sorted({o['name'] for o in options if o['type'] == 'list'} - {'scheme'})}",
         f"SIZES = {sorted({o['name'] for o in options if o['value_name'] == 'SIZE'})}",
     ]

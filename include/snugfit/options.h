@@ -24,6 +24,7 @@ struct Options {
 
   // How to write it
   std::string format;
+  std::string layout;
   std::string name;
   std::string target;
   std::string max_size;
@@ -47,6 +48,8 @@ struct Options {
   std::vector<std::string>
       judge;  ///< "OUTPUT_GLOB=KIND", where the kind found is not the right one
   std::optional<double> max_error;
+  std::optional<double> max_wer;  ///< in points
+  std::string language;
   bool exhaustive = false;
   bool no_check = false;
   std::string report;

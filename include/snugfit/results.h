@@ -121,13 +121,26 @@ struct TrueWordErrors {
   int64_t candidate_errors = 0;
 };
 
-/// What a CTC model's candidate says, against what its reference says.
+/// Word errors as shares of the true transcripts' words.
+struct WordErrorRates {
+  double reference = 0;
+  double candidate = 0;
+  double added = 0;      ///< the candidate's less the reference's
+  double added_low = 0;  ///< the lower end of its 95% interval
+  double added_high = 0;
+  int64_t clips = 0;
+  int64_t worse_clips = 0;  ///< in which the candidate makes more errors
+  int64_t better_clips = 0;
+};
+
+/// What a recognizer's candidate says, against what its reference says.
 struct Transcripts {
   int64_t words = 0;
-  int64_t word_errors = 0;  ///< the edits that turn the reference's words into the candidate's
-  double word_error_rate = 0;
+  int64_t word_errors = 0;     ///< the edits that turn the reference's words into the candidate's
+  double word_error_rate = 0;  ///< the share of words that changed; for errors, see `rates`
   std::vector<WordChange> changes;
-  std::optional<TrueWordErrors> truth;  ///< for the recordings that have a transcript beside them
+  std::optional<TrueWordErrors> truth;  ///< if the recordings have transcripts beside them
+  std::optional<WordErrorRates> rates;  ///< if those have any words
   std::vector<Measure> measures;
 };
 
@@ -164,6 +177,14 @@ struct VerifyResult {
   std::vector<std::string> warnings;
 };
 
+/// What a recognizer heard in one clip.
+struct Transcript {
+  std::string sample;
+  std::string text;
+  std::string language;  ///< as given or detected; empty if the model takes none
+  std::vector<int64_t> tokens;
+};
+
 struct RunResult {
   std::string model;
   std::string output;
@@ -171,6 +192,7 @@ struct RunResult {
   std::string inputs;
   int64_t samples = 0;
   std::vector<Port> arrays;  ///< what was written to `output`
+  std::vector<Transcript> transcripts;
   std::vector<std::string> warnings;
 };
 

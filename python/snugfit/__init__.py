@@ -9,6 +9,7 @@ from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
 from ._commands import compress, convert, inspect, load, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
+from ._model import Model
 from ._result_types import (
     CalibrationResult,
     Comparison,
@@ -21,11 +22,13 @@ from ._result_types import (
     SweepResult,
     TensorInfo,
     TensorResult,
+    Transcript,
     Transcripts,
     TrueWordErrors,
     Variant,
     VerifyResult,
     WordChange,
+    WordErrorRates,
     WriteResult,
 )
 
@@ -38,6 +41,7 @@ __all__ = [
     "Counterexample",
     "Error",
     "Measure",
+    "Model",
     "ModelInfo",
     "Port",
     "Quantized",
@@ -46,11 +50,13 @@ __all__ = [
     "SweepResult",
     "TensorInfo",
     "TensorResult",
+    "Transcript",
     "Transcripts",
     "TrueWordErrors",
     "Variant",
     "VerifyResult",
     "WordChange",
+    "WordErrorRates",
     "WriteResult",
     "__version__",
     "compress",

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _core
+from ._data import Reply, with_data
+from ._hub import local
 from ._option_types import (
     CompressOptions,
     ConvertOptions,
+    Data,
     InspectOptions,
     Path,
     RunOptions,
@@ -38,7 +41,7 @@ def _write(
     if isinstance(model, str | os.PathLike):
         if example_inputs is not None:
             raise TypeError("example_inputs is for a torch.nn.Module, not for a file")
-        return _core.write(model, output, compressing, options, progress)
+        return _core.write(local(model), output, compressing, options, progress)
     if not isinstance(model, Mapping):
         if not is_module(model):
             raise TypeError(
@@ -57,7 +60,7 @@ def _write(
 
 def inspect(model: Path, **options: Unpack[InspectOptions]) -> ModelInfo:
     """A model's tensors as they are stored, its inputs and outputs, and its minimum OS."""
-    return from_reply(ModelInfo, _core.inspect(model, encode(InspectOptions, options)))
+    return from_reply(ModelInfo, _core.inspect(local(model), encode(InspectOptions, options)))
 
 
 def compress(
@@ -75,11 +78,16 @@ def compress(
     torch.nn.Module with `example_inputs`: a tensor, a tuple of them, or a dict by argument name.
     `scheme` is "int8" (the default), "int4", "lut6", "ternary" and so on.
     With no scheme, `budget`, `max_error`, `exhaustive` or `truth` has one chosen for each tensor.
+    `inputs` and `calibrate` take a path, an array, a dict of arrays, or an iterable of these.
     `progress(stage, done, total)` may be called from any thread.
     Raises `Error` on bad input, and `CheckFailed` if a limit is missed; nothing is then written.
     """
-    encoded = encode(CompressOptions, options, scheme=scheme)
-    return from_reply(WriteResult, _write(model, output, True, encoded, progress, example_inputs))
+
+    def call(given: Mapping[str, Any]) -> Reply:
+        encoded = encode(CompressOptions, given, scheme=scheme)
+        return _write(model, output, True, encoded, progress, example_inputs)
+
+    return from_reply(WriteResult, with_data(options, call))
 
 
 def convert(
@@ -91,8 +99,12 @@ def convert(
     **options: Unpack[ConvertOptions],
 ) -> WriteResult:
     """`compress` with no scheme. Into a checkpoint format, it decodes compressed weights."""
-    encoded = encode(ConvertOptions, options)
-    return from_reply(WriteResult, _write(model, output, False, encoded, progress, example_inputs))
+
+    def call(given: Mapping[str, Any]) -> Reply:
+        encoded = encode(ConvertOptions, given)
+        return _write(model, output, False, encoded, progress, example_inputs)
+
+    return from_reply(WriteResult, with_data(options, call))
 
 
 def sweep(
@@ -108,22 +120,23 @@ def sweep(
     By default they are int8_linear, int4_linear, 6bit_palettize and 4bit_palettize.
     """
     paths = [models] if isinstance(models, str | os.PathLike) else models
-    encoded = encode(
-        SweepOptions,
-        options,
-        scheme=[scheme] if isinstance(scheme, str) else scheme and list(scheme),
-    )
-    return from_reply(SweepResult, _core.sweep(paths, output, encoded, progress))
+    schemes = [scheme] if isinstance(scheme, str) else scheme and list(scheme)
+
+    def call(given: Mapping[str, Any]) -> Reply:
+        encoded = encode(SweepOptions, given, scheme=schemes)
+        return _core.sweep([local(path) for path in paths], output, encoded, progress)
+
+    return from_reply(SweepResult, with_data(options, call))
 
 
 @overload
-def run(
+def run(  # type: ignore[overload-overlap]
     model: Path, inputs: Mapping[str, Array], **options: Unpack[RunOptions]
 ) -> dict[str, Array]: ...
 @overload
 def run(
     model: Path,
-    inputs: Path | None = None,
+    inputs: Data | None = None,
     output: Path = "",
     *,
     progress: Progress | None = None,
@@ -131,19 +144,25 @@ def run(
 ) -> RunResult: ...
 def run(
     model: Path,
-    inputs: Mapping[str, Array] | Path | None = None,
+    inputs: Data | None = None,
     output: Path = "",
     *,
     progress: Progress | None = None,
     **options: Unpack[RunOptions],
 ) -> dict[str, Array] | RunResult:
-    """Runs a model. Given a dict of arrays, it returns one; given files, it writes an .npz."""
+    """Runs a model. Given a dict of arrays, it returns one; given other data, it writes an .npz.
+
+    The result of a recognizer has its `transcripts`.
+    """
     if not isinstance(inputs, Mapping):
-        encoded = encode(RunOptions, options, inputs=inputs)
-        return from_reply(RunResult, _core.run(model, output, encoded, progress))
+
+        def call(given: Mapping[str, Any]) -> Reply:
+            return _core.run(local(model), output, encode(RunOptions, options, **given), progress)
+
+        return from_reply(RunResult, with_data({"inputs": inputs}, call))
     views = Views()
     arrays = [(name, views(value)) for name, value in inputs.items()]
-    results = _core.run_arrays(model, arrays, encode(RunOptions, options))
+    results = _core.run_arrays(local(model), arrays, encode(RunOptions, options))
     outputs = {name: to_numpy(data) for name, data in results}
     if output:
         save(outputs, output)
@@ -163,7 +182,12 @@ def verify(
     if the inputs left nothing to compare, and `doubts` says why.
     """
     models = [reference] if candidate is None else [reference, candidate]
-    return from_reply(VerifyResult, _core.verify(models, encode(VerifyOptions, options), progress))
+
+    def call(given: Mapping[str, Any]) -> Reply:
+        encoded = encode(VerifyOptions, given)
+        return _core.verify([local(model) for model in models], encoded, progress)
+
+    return from_reply(VerifyResult, with_data(options, call))
 
 
 def load(
@@ -176,7 +200,7 @@ def load(
     """
     if framework not in ("numpy", "torch"):
         raise ValueError(f'framework is {framework!r}; use "numpy" or "torch"')
-    arrays, messages = _core.load(model, encode(InspectOptions, options))
+    arrays, messages = _core.load(local(model), encode(InspectOptions, options))
     for message in messages:
         warnings.warn(message, stacklevel=2)
     loaded: dict[str, Array] = {}

@@ -4,10 +4,12 @@
 """
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 Path: TypeAlias = str | os.PathLike[str]
+#: A file or folder, an array, a dict of arrays, or an iterable of any of these.
+Data: TypeAlias = Path | Mapping[str, Any] | Iterable[Any]
 
 LISTS = ["carry", "drop", "judge", "set", "shape"]
 SIZES = ["budget", "max_size"]
@@ -20,7 +22,7 @@ class _ForCompressSweep(TypedDict, total=False):
     """A TOML file of schemes for tensors."""
     set: Mapping[str, str] | Sequence[str] | str
     """A scheme for some tensors; the last match wins."""
-    calibrate: Path
+    calibrate: Data
     """Fit the weights to these inputs: an .npz or audio file, or a folder of them."""
 
 
@@ -56,7 +58,7 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """Skip the trial run of a conversion to fp16."""
     dry_run: bool
     """Give exact sizes and write nothing."""
-    inputs: Path
+    inputs: Data
     """Compare the outputs with the source's on these inputs: an .npz or audio file, or a folder
     of them."""
 
@@ -67,7 +69,7 @@ class _ForCompressConvertSweepRun(TypedDict, total=False):
 
 
 class _ForVerify(TypedDict, total=False):
-    inputs: Path
+    inputs: Data
     """An .npz or audio file, or a folder of them; default: seeded synthetic inputs."""
 
 
@@ -76,6 +78,8 @@ class _ForCompressConvertSweepRunVerify(TypedDict, total=False):
     """Feed outputs to the next sample: out_state_=state_."""
     shape: Mapping[str, Sequence[int] | str | int] | Sequence[str] | str
     """Fix an input's size: features=1x128x3001."""
+    language: str
+    """The language that a recognizer hears, such as de; default: Whisper detects it."""
 
 
 class _ForCompressConvertSweepVerify(TypedDict, total=False):
@@ -84,6 +88,9 @@ class _ForCompressConvertSweepVerify(TypedDict, total=False):
     probabilities or audio."""
     max_error: float
     """Fail above this relative L2 error of the outputs. Given no scheme, compress finds the
+    smallest model within it."""
+    max_wer: float
+    """Fail if a recognizer's word error rate rises by more. Given no scheme, compress finds the
     smallest model within it."""
     report: Path
     """Write a self-contained .html page."""

@@ -163,16 +163,36 @@ class TrueWordErrors:
 
 
 @dataclass(frozen=True)
+class WordErrorRates:
+    """Word errors as shares of the true transcripts' words."""
+
+    reference: float
+    candidate: float
+    added: float
+    """The candidate's less the reference's."""
+    added_low: float
+    """The lower end of its 95% interval."""
+    added_high: float
+    clips: int
+    worse_clips: int
+    """In which the candidate makes more errors."""
+    better_clips: int
+
+
+@dataclass(frozen=True)
 class Transcripts:
-    """What a CTC model's candidate says, against what its reference says."""
+    """What a recognizer's candidate says, against what its reference says."""
 
     words: int
     word_errors: int
     """The edits that turn the reference's words into the candidate's."""
     word_error_rate: float
+    """The share of words that changed; for errors, see `rates`."""
     changes: list[WordChange]
     truth: TrueWordErrors | None
-    """For the recordings that have a transcript beside them."""
+    """If the recordings have transcripts beside them."""
+    rates: WordErrorRates | None
+    """If those have any words."""
     measures: list[Measure]
 
 
@@ -219,6 +239,17 @@ class VerifyResult(Printable):
 
 
 @dataclass(frozen=True)
+class Transcript:
+    """What a recognizer heard in one clip."""
+
+    sample: str
+    text: str
+    language: str
+    """As given or detected; empty if the model takes none."""
+    tokens: list[int]
+
+
+@dataclass(frozen=True)
 class RunResult(Printable):
     model: str
     output: str
@@ -227,6 +258,7 @@ class RunResult(Printable):
     samples: int
     arrays: list[Port]
     """What was written to `output`."""
+    transcripts: list[Transcript]
     warnings: list[str]
 
 

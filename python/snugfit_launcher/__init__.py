@@ -33,7 +33,31 @@ def announce_runtimes() -> None:
         os.environ.setdefault("SNUGFIT_ONNXRUNTIME", library)
 
 
+def is_hub_name(name: str) -> bool:
+    """pathlib turns hf://OWNER into hf:/OWNER."""
+    return name.startswith("hf:/")
+
+
+def _download_models(words: list[str]) -> None:
+    from . import hub  # noqa: PLC0415
+
+    try:
+        for i, word in enumerate(words):
+            if is_hub_name(word) and i > 0 and words[i - 1] in ("-o", "--output"):
+                raise hub.DownloadError(f"{word}: an output must be a path on this machine")
+            if is_hub_name(word):
+                words[i] = hub.download(word)
+    except hub.DownloadError as error:
+        print(f"error: {error}", file=sys.stderr)
+        if "--json" in words:
+            print(importlib.import_module("json").dumps({"error": str(error)}))
+        sys.exit(2)
+
+
 def main() -> None:
     """Hands this process over to the native program."""
     announce_runtimes()
-    os.execv(os.path.join(_folder_of("snugfit") or "", "snugfit"), ["snugfit", *sys.argv[1:]])
+    words = sys.argv[1:]
+    if any(map(is_hub_name, words)):
+        _download_models(words)
+    os.execv(os.path.join(_folder_of("snugfit") or "", "snugfit"), ["snugfit", *words])

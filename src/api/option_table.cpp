@@ -101,6 +101,12 @@ void parse_max_error(const Options& options, WriteRequest& request) {
   request.max_error = options.max_error;
 }
 
+void parse_max_wer(const Options& options, WriteRequest& request) {
+  if (!(*options.max_wer >= 0))
+    fail("--max-wer must be 0 or more points of word error rate, such as 0.5");
+  request.max_wer = {*options.max_wer / 100};
+}
+
 void parse_report(const Options& options, WriteRequest& request) {
   // No input has this extension, so none can be replaced.
   if (extension_of(options.report) != ".html" && extension_of(options.report) != ".htm")
@@ -183,6 +189,13 @@ const auto kOptions = std::to_array<OptionRow>({
      "Fail above this relative L2 error of the outputs. Given no scheme, compress finds the "
      "smallest model within it",
      parse_max_error},
+    {"max_wer", &Options::max_wer, kChecking, "POINTS",
+     "Fail if a recognizer's word error rate rises by more. Given no scheme, compress finds the "
+     "smallest model within it",
+     parse_max_wer},
+    {"language", &Options::language, kRunning, "CODE",
+     "The language that a recognizer hears, such as de; default: Whisper detects it",
+     copy<&Options::language, &WriteRequest::language>},
     {"exhaustive", &Options::exhaustive, kExact, "",
      "Check all 2^n inputs of n bits. Given no scheme, compress finds the smallest model that "
      "stays exact",
@@ -213,6 +226,12 @@ void require_compatible(const WriteRequest& request, Command command) {
     fail("--inputs and --max-error cannot go with --exhaustive or --truth");
   if (kWriting.contains(command) && request.max_error && !request.has_data())
     fail("--max-error needs --inputs or --calibrate to measure it on");
+  if (request.max_wer && !request.has_data())
+    fail("--max-wer needs --inputs or --calibrate, with speech to measure it on");
+  if (!request.language.empty() && !request.has_data())
+    fail("--language does nothing without speech to run on");
+  if (request.max_wer && request.checks_exactly())
+    fail("--max-wer cannot go with --exhaustive or --truth");
   if (request.budget_bytes && request.rules.scheme)
     fail(
         "--budget chooses the schemes, so it cannot go with --scheme, or with a recipe that has "

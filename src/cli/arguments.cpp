@@ -216,14 +216,17 @@ Examples:
   }
 
   void add_run() {
-    CLI::App& run = command(Command::Run, "Run a model, and save its outputs",
+    CLI::App& run = command(Command::Run, "Run a model and save its outputs, or transcribe speech",
                             R"(With several samples, an array is named SAMPLE/OUTPUT.
 
 Examples:
+  snugfit run recognizer/ --inputs clip.wav
   snugfit run model.onnx --inputs sample.npz -o outputs.npz
   snugfit run decoder.onnx --inputs steps/ --carry out_state_=state_ -o outputs.npz)");
     add_models(run, "A model", 1, 1);
-    run.add_option("-o,--output", arguments_.output, "An .npz")->type_name("OUT");
+    run.add_option("-o,--output", arguments_.output,
+                   "An .npz; for transcripts, also a .txt or a .json")
+        ->type_name("OUT");
   }
 
   void add_verify() {

@@ -18,30 +18,6 @@
 namespace snugfit {
 namespace {
 
-std::vector<float> read_mono(const fs::path& path, int sample_rate) {
-  SF_INFO info{};
-  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info),
-                                                           sf_close);
-  if (!file) fail("cannot be read as audio: {}", sf_strerror(nullptr));
-  std::vector<float> mono;
-  std::vector<float> frames(4096 * info.channels);
-  while (const sf_count_t count = sf_readf_float(file.get(), frames.data(), 4096))
-    for (sf_count_t i = 0; i < count; ++i)
-      mono.push_back(std::accumulate(&frames[i * info.channels],
-                                     &frames[i * info.channels] + info.channels, 0.0F) /
-                     static_cast<float>(info.channels));
-  if (mono.empty()) fail("holds no sound");
-  if (info.samplerate == sample_rate) return mono;
-  std::vector<float> resampled(mono.size() * sample_rate / info.samplerate + 1);
-  size_t made = 0;
-  if (const soxr_error_t error =
-          soxr_oneshot(info.samplerate, sample_rate, 1, mono.data(), mono.size(), nullptr,
-                       resampled.data(), resampled.size(), &made, nullptr, nullptr, nullptr))
-    fail("cannot be resampled: {}", error);
-  resampled.resize(made);
-  return resampled;
-}
-
 void normalize(std::span<float> values) {
   const auto count = static_cast<double>(values.size());
   const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
@@ -156,7 +132,38 @@ fs::path find_beside(const fs::path& model, const char* name) {
 
 bool is_audio_file(const fs::path& path) {
   const std::string extension = extension_of(path);
-  return extension == ".wav" || extension == ".flac" || extension == ".mp3" || extension == ".ogg";
+  return extension == ".wav" || extension == ".flac" || extension == ".mp3" ||
+         extension == ".ogg" || extension == ".opus";
+}
+
+std::vector<float> read_mono(const fs::path& path, int sample_rate) {
+  SF_INFO info{};
+  const std::unique_ptr<SNDFILE, decltype(&sf_close)> file(sf_open(path.c_str(), SFM_READ, &info),
+                                                           sf_close);
+  if (!file) fail("cannot be read as audio: {}", sf_strerror(nullptr));
+  std::vector<float> mono;
+  std::vector<float> frames(4096 * info.channels);
+  while (const sf_count_t count = sf_readf_float(file.get(), frames.data(), 4096))
+    for (sf_count_t i = 0; i < count; ++i)
+      mono.push_back(std::accumulate(&frames[i * info.channels],
+                                     &frames[i * info.channels] + info.channels, 0.0F) /
+                     static_cast<float>(info.channels));
+  if (mono.empty()) fail("holds no sound");
+  return resampled(std::move(mono), info.samplerate, sample_rate);
+}
+
+std::vector<float> resampled(std::vector<float> sound, int from_rate, int to_rate) {
+  if (from_rate == to_rate) return sound;
+  if (from_rate < 1 || to_rate < 1)
+    fail("cannot be resampled from {} to {} Hz", from_rate, to_rate);
+  std::vector<float> result(sound.size() * to_rate / from_rate + 1);
+  size_t made = 0;
+  if (const soxr_error_t error =
+          soxr_oneshot(from_rate, to_rate, 1, sound.data(), sound.size(), nullptr, result.data(),
+                       result.size(), &made, nullptr, nullptr, nullptr))
+    fail("cannot be resampled: {}", error);
+  result.resize(made);
+  return result;
 }
 
 AudioSettings AudioSettings::beside(const fs::path& model) {

@@ -5,6 +5,9 @@
 namespace snugfit {
 
 bool is_audio_file(const fs::path& path);
+std::vector<float> resampled(std::vector<float> sound, int from_rate, int to_rate);
+/// A recording, mixed down and resampled.
+std::vector<float> read_mono(const fs::path& path, int sample_rate);
 
 /// What the files beside a model say about its audio: preprocessor_config.json,
 /// processor_config.json or metadata.json.

@@ -14,31 +14,6 @@
 namespace snugfit {
 namespace {
 
-std::vector<fs::path> sample_files(const fs::path& given, const fs::path& ignored = {}) {
-  const fs::path path = named_path(given);
-  if (!fs::is_directory(path)) return {path};
-  std::vector<fs::path> files = folder_entries(path);
-  std::erase_if(files, [&](const fs::path& file) {
-    return !is_sample_file(file) || (!ignored.empty() && contains_path(ignored, file));
-  });
-  std::ranges::sort(files, {},
-                    [](const fs::path& file) { return natural_key(file.filename().native()); });
-  if (files.empty()) fail("{}: holds no .npz, .wav, .flac or .mp3 files", path.string());
-  return files;
-}
-
-Sample read_arrays(const fs::path& path, const std::vector<std::string>& needed = {}) {
-  Sample sample;
-  if (extension_of(path) == ".npy") {
-    const auto model =
-        in_context(path.native(), [&] { return numpy::npy_format().read(path, {}); });
-    sample.emplace(model->constants[0].name, model->constants[0].values);
-  } else {
-    for (const auto& [name, tensor] : numpy::read_npz(path, needed)) sample.emplace(name, tensor);
-  }
-  return sample;
-}
-
 struct Stack {
   int64_t cases = 1;
   bool needs_split = false;  ///< the model has no room for them
@@ -117,6 +92,31 @@ Tensor fit_array(Tensor array, const ValueType& type) {
 
 bool is_sample_file(const fs::path& path) {
   return extension_of(path) == ".npz" || extension_of(path) == ".npy" || is_audio_file(path);
+}
+
+std::vector<fs::path> sample_files(const fs::path& given, const fs::path& ignored) {
+  const fs::path path = named_path(given);
+  if (!fs::is_directory(path)) return {path};
+  std::vector<fs::path> files = folder_entries(path);
+  std::erase_if(files, [&](const fs::path& file) {
+    return !is_sample_file(file) || (!ignored.empty() && contains_path(ignored, file));
+  });
+  std::ranges::sort(files, {},
+                    [](const fs::path& file) { return natural_key(file.filename().native()); });
+  if (files.empty()) fail("{}: holds no .npz, .wav, .flac or .mp3 files", path.string());
+  return files;
+}
+
+Sample read_arrays(const fs::path& path, const std::vector<std::string>& needed) {
+  Sample sample;
+  if (extension_of(path) == ".npy") {
+    const auto model =
+        in_context(path.native(), [&] { return numpy::npy_format().read(path, {}); });
+    sample.emplace(model->constants[0].name, model->constants[0].values);
+  } else {
+    for (const auto& [name, tensor] : numpy::read_npz(path, needed)) sample.emplace(name, tensor);
+  }
+  return sample;
 }
 
 Samples read_samples(const fs::path& given, const std::vector<TypedName>& inputs,

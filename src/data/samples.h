@@ -20,12 +20,17 @@ struct Samples {
   std::vector<std::string> names;  ///< for reports: a file's name, or the sizes that were made up
   std::string origin;
   bool synthetic = false;
+  bool are_clips = false;  ///< of speech, for a recognizer; see data/clips.h
   Spool spool;
   std::map<std::string, Recording> recordings;  ///< by the name of each sample of audio
 };
 
 /// Whether a folder of samples gives this file, by its extension.
 bool is_sample_file(const fs::path& path);
+/// The file itself, or a folder's samples in the order of their names, without `ignored`.
+std::vector<fs::path> sample_files(const fs::path& given, const fs::path& ignored = {});
+/// The arrays of an .npy or an .npz.
+Sample read_arrays(const fs::path& path, const std::vector<std::string>& needed = {});
 
 /// An .npz, an .npy or a recording, or a folder of them in the order of their names. Arrays that
 /// stack many cases for a model that takes one at a time become as many samples; with

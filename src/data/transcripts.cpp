@@ -1,75 +1,90 @@
 #include "data/transcripts.h"
 
-#include <algorithm>
+#include <clocale>
+#include <cwctype>
+#include <set>
 
-#include "base/cast.h"
-#include "base/json.h"
-#include "base/text.h"
+#include "base/error.h"
+#include "base/mapped_file.h"
 
 namespace snugfit {
 namespace {
 
-/// A list of tokens, tokens to ids, or ids to tokens.
-Words tokens_of(const SortedJson& vocabulary) {
-  if (vocabulary.is_array()) return vocabulary.get<Words>();
-  Words tokens(vocabulary.size());
-  for (const auto& item : vocabulary.items()) {
-    const bool by_id = item.value().is_string();
-    const int64_t id = by_id ? parse_integer(item.key()).value_or(-1) : item.value().get<int64_t>();
-    if (id < 0 || id >= std::ssize(tokens))
-      fail("its ids do not run from 0 to {}", tokens.size() - 1);
-    tokens[id] = by_id ? item.value().get<std::string>() : item.key();
+/// Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese.
+bool is_written_without_spaces(char32_t c) {
+  return (c >= 0xE00 && c < 0x10A0) || (c >= 0x1780 && c < 0x1800) || (c >= 0x3040 && c < 0xA000) ||
+         c >= 0x20000;
+}
+
+/// Apostrophes, soft hyphens and joiners, which do not end a word: "don't" is one.
+bool is_ignored(char32_t c) {
+  return std::u32string_view(U"'\u2019\u02BC\u00AD\u200C\u200D").find(c) != std::u32string::npos;
+}
+
+bool is_combining_accent(char32_t c) { return c >= 0x300 && c < 0x370; }
+
+std::u32string characters_of(std::string_view text) {
+  try {
+    if (text.find('\0') == std::string_view::npos)
+      return fs::path(std::u8string(text.begin(), text.end())).u32string();
+  } catch (const fs::filesystem_error&) {  // NOLINT(bugprone-empty-catch)
   }
-  return tokens;
+  fail("is not UTF-8 text");
 }
 
-bool is_special(const std::string& token) {
-  return token.size() > 2 && (token.starts_with('<') || token.starts_with('[')) &&
-         (token.ends_with('>') || token.ends_with(']'));
-}
-
-Words split_words(std::string text) {
-  for (const std::string_view mark :
-       {"\xE2\x96\x81", "|"})  // SentencePiece's and wav2vec2's spaces
-    for (size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at))
-      text.replace(at, mark.size(), " ");
-  Words words;
-  for (const std::string_view word : split(text, ' '))
-    if (!word.empty()) words.emplace_back(word);
-  return words;
+fs::path transcript_beside(fs::path recording) {
+  if (fs::exists(recording.replace_extension(".TXT"))) return recording;
+  return recording.replace_extension(".txt");
 }
 
 }  // namespace
 
-Transcriber::Transcriber(std::string_view vocabulary)
-    : tokens_(reading_json("it", [&] { return tokens_of(parse_sorted_json(vocabulary)); })) {}
-
-bool Transcriber::reads(const Tensor& scores) const {
-  const bool lists_blank = std::ranges::any_of(tokens_, [](const std::string& token) {
-    return token == "<pad>" || token == "[PAD]" || token == "<blank>" || token == "<blk>";
-  });
-  const int64_t width = scores.rank() >= 2 && is_float(scores.dtype()) ? scores.shape().back() : -1;
-  return width == std::ssize(tokens_) + 1 || (width == std::ssize(tokens_) && lists_blank);
+Words words_of(std::string_view text) {
+  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
+  if (unicode == nullptr) fail("comparing transcripts needs the system's C.UTF-8 locale");
+  std::vector<std::u32string> spelt;
+  bool in_word = false;
+  for (const char32_t c : characters_of(text)) {
+    if (is_ignored(c)) continue;
+    const bool is_letter = iswalnum_l(c, unicode) != 0 || (in_word && is_combining_accent(c));
+    if (is_letter && (!in_word || is_written_without_spaces(c))) spelt.emplace_back();
+    if (is_letter) spelt.back() += static_cast<char32_t>(towlower_l(c, unicode));
+    in_word = is_letter && !is_written_without_spaces(c);
+  }
+  Words words;
+  for (const std::u32string& word : spelt) {
+    const std::u8string bytes = fs::path(word).u8string();
+    words.emplace_back(bytes.begin(), bytes.end());
+  }
+  return words;
 }
 
-Words Transcriber::words(const Tensor& scores, const Shape& lengths) const {
-  if (!reads(scores) || scores.count() == 0) return {};
-  const std::vector<float> values = to_floats(scores);
-  const int64_t width = scores.shape().back();
-  // With one entry on the second axis, time comes first.
-  const int64_t clips = scores.rank() == 3 && scores.shape()[1] > 1 ? scores.shape()[0] : 1;
-  const int64_t frames = scores.count() / width / clips;
-  std::string text;
-  for (int64_t clip = 0; clip < clips; ++clip, text += ' ') {
-    const int64_t used = std::ssize(lengths) == clips ? std::min(lengths[clip], frames) : frames;
-    for (int64_t frame = 0, previous = -1; frame < used; ++frame) {
-      const auto row = std::span(values).subspan((clip * frames + frame) * width, width);
-      const int64_t id = std::ranges::max_element(row) - row.begin();
-      if (std::exchange(previous, id) != id && id < std::ssize(tokens_) && !is_special(tokens_[id]))
-        text += tokens_[id];
+std::vector<Words> read_transcripts(const Samples& samples) {
+  std::vector<Words> texts;
+  std::set<fs::path> found;
+  std::set<fs::path> missing;
+  for (const std::string& name : samples.names) {
+    texts.emplace_back();
+    const auto recording = samples.recordings.find(name);
+    if (recording == samples.recordings.end()) continue;
+    const fs::path file = transcript_beside(recording->second.file);
+    if (!fs::exists(fs::symlink_status(file))) {
+      missing.insert(file);
+      continue;
     }
+    found.insert(file);
+    texts.back() =
+        in_context(file.native(), [&] { return words_of(text_of(MappedFile(file).span())); });
   }
-  return split_words(text);
+  if (found.empty()) return {};
+  if (!missing.empty())
+    fail(
+        "{}: this transcript is missing{}, while {} of the {} recordings have one. Add it, or move "
+        "its recording away",
+        missing.begin()->string(),
+        missing.size() > 1 ? fmt::format(" (as are {} more)", missing.size() - 1) : "",
+        found.size(), found.size() + missing.size());
+  return texts;
 }
 
 }  // namespace snugfit

@@ -4,26 +4,18 @@
 #include <string_view>
 #include <vector>
 
-#include "base/tensor.h"
+#include "data/samples.h"
 
 namespace snugfit {
 
 using Words = std::vector<std::string>;
 
-/// Greedy CTC decoding.
-class Transcriber {
- public:
-  /// Takes the text of a vocab.json. Throws if that is no plain list or table of tokens.
-  explicit Transcriber(std::string_view vocabulary);
+/// In lower case and without punctuation. In a script without spaces, each character is a word.
+/// Throws if the text is not UTF-8.
+Words words_of(std::string_view text);
 
-  /// Whether these could be a CTC model's scores over the vocabulary.
-  bool reads(const Tensor& scores) const;
-  /// The words of each clip of a batch, one after another. `lengths` has each clip's frames, or is
-  /// empty.
-  Words words(const Tensor& scores, const Shape& lengths) const;
-
- private:
-  std::vector<std::string> tokens_;
-};
+/// For each sample, the words of the .txt file beside its recording. Empty if no recording has one.
+/// Throws if only some do, since a rate over those would pass for that of all.
+std::vector<Words> read_transcripts(const Samples& samples);
 
 }  // namespace snugfit

@@ -26,7 +26,8 @@ bool computes_in_float16(const Graph& graph) {
 
 }  // namespace
 
-GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std::move(graph)) {
+GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request)
+    : graph_(std::move(graph)), stays_loaded_(request.stays_loaded) {
   if (computes_in_bfloat16(graph_)) retype_as_float32(graph_, DType::BFloat16);
   const bool rounds = computes_in_float16(graph_);
   runtime = Session::runtime_name() + (rounds ? ", with fp16 rounding" : "");
@@ -48,7 +49,7 @@ GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request) : graph_(std
   constexpr int64_t kMostValuesAtOnce = int64_t{300} << 20;
   int64_t values = 0;
   for (const auto& [name, tensor] : graph_.constants) values += tensor.count();
-  is_large_ = values > kMostValuesAtOnce;
+  is_large_ = values > kMostValuesAtOnce && !stays_loaded_;
 }
 
 Sample GraphRunner::run(const Sample& sample) {
@@ -69,7 +70,7 @@ void GraphRunner::run_all(size_t count, const std::function<Sample(size_t)>& sam
                           const std::function<void(size_t, Sample)>& deliver) {
   if (!is_large_) {
     Runner::run_all(count, sample, deliver);
-    session_.reset();  // another model may need the memory next
+    if (!stays_loaded_) session_.reset();  // another model may need the memory next
     return;
   }
   std::vector<Sample> samples;

@@ -23,6 +23,7 @@ class GraphRunner final : public Runner {
   Graph graph_;
 
   bool is_large_ = false;
+  bool stays_loaded_;
   std::unique_ptr<Session> session_;
 };
 

@@ -47,6 +47,8 @@ class Runner {
 struct RunnerRequest {
   /// Feeds seeded noise in place of each Random* op, so that two models draw the same.
   bool noise_as_inputs = false;
+  /// Keeps even a large model in memory from one run to the next.
+  bool stays_loaded = false;
 };
 
 /// One for each mode in which the model's runtime is used; the usual one comes first.

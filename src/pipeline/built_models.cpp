@@ -4,8 +4,10 @@
 
 #include "architectures/architecture.h"
 #include "base/error.h"
+#include "model/bundle_members.h"
 #include "model/graph_model.h"
 #include "model/metadata.h"
+#include "pipeline/recognizers.h"
 
 namespace snugfit {
 namespace {
@@ -13,6 +15,7 @@ namespace {
 std::optional<BuiltModel> build(const Source& source, const ReadRequest& request,
                                 BuildRequest form = {}) {
   form.shapes = request.settings.shapes;
+  form.layout = request.layout;
   return in_context(source.model->path.native(), [&]() -> std::optional<BuiltModel> {
     if (source.model->has_graph() || request.mlp) return std::nullopt;
     std::optional<BuiltModel> built = build_architecture(*source.model, form);
@@ -59,18 +62,9 @@ bool has_ports_of(const Model& model, const Graph& graph) {
          std::ranges::is_permutation(model.outputs, graph.main.outputs, {}, &Port::name);
 }
 
-}  // namespace
-
-Sources built_whole(Sources sources, const ReadRequest& request) {
-  for (Source& source : sources.models)
-    if (std::optional<BuiltModel> built = build(source, request, {.is_for_one_file = true}))
-      source = source_of(whole_of(std::move(*built), *source.model), *source.model);
-  return sources;
-}
-
-Sources built_in_parts(Sources sources, const ReadRequest& request) {
+Sources in_parts(Sources sources, const ReadRequest& request, const BuildRequest& form) {
   for (const Source& source : std::exchange(sources.models, {})) {
-    std::optional<BuiltModel> built = build(source, request);
+    std::optional<BuiltModel> built = build(source, request, form);
     if (!built) {
       sources.models.push_back(source);
       continue;
@@ -90,9 +84,31 @@ Sources built_in_parts(Sources sources, const ReadRequest& request) {
   return sources;
 }
 
+}  // namespace
+
+Sources built_whole(Sources sources, const ReadRequest& request) {
+  for (Source& source : sources.models)
+    if (std::optional<BuiltModel> built = build(source, request, {.is_for_one_file = true}))
+      source = source_of(whole_of(std::move(*built), *source.model), *source.model);
+  return sources;
+}
+
+Sources built_in_parts(Sources sources, const ReadRequest& request) {
+  return in_parts(std::move(sources), request, {});
+}
+
+Sources built_to_run(const Sources& sources, const ReadRequest& request) {
+  return sources.models.size() > 1 ? sources : in_parts(sources, request, {.open_lengths = true});
+}
+
 Sources built_like(Sources sources, const Sources& exported, const ReadRequest& request) {
   ReadRequest sized = request;
-  if (request.settings.shapes.empty()) sized.settings.shapes = input_shapes(exported);
+  for (const Source& source : exported.models)
+    if (const std::optional<Membership> member = membership_of(*source.model))
+      sized.layout = member->bundle.layout;
+  // A client's layout has its own sizes.
+  if (request.settings.shapes.empty() && sized.layout.empty())
+    sized.settings.shapes = input_shapes(exported);
   if (exported.models.size() > 1) return built_in_parts(std::move(sources), sized);
   for (Source& source : sources.models) {
     std::optional<BuiltModel> built = build(source, sized);

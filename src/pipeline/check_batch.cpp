@@ -28,21 +28,22 @@ bool is_as_asked(const WriteRequest& request) {
 
 bool forbids_output(const VerifyResult& result, const WriteRequest& request) {
   const auto makes_nans = [](const Comparison& output) { return output.new_non_finite > 0; };
-  return result.verdict == Verdict::Failed && (!is_as_asked(request) || request.max_error ||
+  return result.verdict == Verdict::Failed && (!is_as_asked(request) || request.has_limit() ||
                                                std::ranges::any_of(result.outputs, makes_nans));
 }
 
 void require_acceptable(const VerifyResult& result, const WriteRequest& request) {
-  const char* advice = is_as_asked(request) || request.max_error
-                           ? ""
+  const char* advice = is_as_asked(request) || request.has_limit() ? ""
+                       : result.transcripts
+                           ? "\nTo accept more word errors, give their limit with --max-wer."
                            : "\nTo accept a larger difference, give its limit with --max-error.";
   if (forbids_output(result, request))
     refuse_output(result.candidate, std::string(trimmed(to_text(result))) + advice);
-  if (request.max_error && result.verdict == Verdict::NothingShown)
+  if (request.has_limit() && result.verdict == Verdict::NothingShown)
     fail(
-        "{}: was not written, because these inputs cannot show whether it is within --max-error: "
+        "{}: was not written, because these inputs cannot show whether it is within {}: "
         "{}; pass real ones",
-        result.candidate, result.doubts.front());
+        result.candidate, request.max_wer ? "--max-wer" : "--max-error", result.doubts.front());
 }
 
 }  // namespace

@@ -20,6 +20,7 @@ struct ReadRequest {
   std::vector<std::string_view> format_options;
   /// Takes a checkpoint of linear layers as a model.
   std::optional<Activation> mlp;
+  std::string layout;  ///< the client whose files a recognizer is cut into; empty for our own
 };
 
 struct RunRequest : ReadRequest, JudgeRequest {
@@ -60,6 +61,11 @@ struct WriteRequest : VerifyRequest {
   bool tries_float16 = true;
   bool dry_run = false;
 
+  bool has_limit() const { return max_error || max_wer; }
+  /// Whether schemes are chosen to keep within --max-wer.
+  bool searches_by_words() const {
+    return max_wer && compresses && !rules.scheme && !budget_bytes && variants.empty();
+  }
   bool has_data() const { return !inputs.empty() || !calibrate.empty(); }
 };
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/own_files.h"
 #include "data/carry.h"
+#include "data/clips.h"
 #include "data/samples.h"
 #include "data/synthetic_samples.h"
 #include "engine/spool.h"
@@ -11,8 +12,12 @@
 #include "pipeline/built_models.h"
 #include "pipeline/commands.h"
 #include "pipeline/conversion.h"
+#include "pipeline/option_checks.h"
 #include "pipeline/outputs.h"
 #include "pipeline/protected_files.h"
+#include "pipeline/recognizers.h"
+#include "report/verdict_text.h"
+#include "snugfit/snugfit.h"
 
 namespace snugfit {
 namespace {
@@ -44,24 +49,10 @@ void write_npz(const std::vector<NamedTensor>& arrays, const StagedOutput& outpu
   numpy::npz_format().writer(model, {})->lay_out(kept).write(output, {});
 }
 
-}  // namespace
-
-std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
-                                    const RunRequest& request) {
-  const std::unique_ptr<Runner> runner = runner_for(open_model(path, request), request);
-  std::vector<NamedTensor> arrays;
-  run_samples(*runner, {{inputs}, {"inputs"}}, request.carry, [&](size_t, const Sample& outputs) {
-    for (const std::string& name : runner->outputs) arrays.push_back({name, outputs.at(name)});
-  });
-  return arrays;
-}
-
-RunResult run_model(const fs::path& path, const fs::path& output, const RunRequest& request,
-                    const Monitor& monitor) {
-  const std::shared_ptr<Model> model = open_model(path, request);
+RunResult run_for_arrays(const std::shared_ptr<Model>& model, const fs::path& output,
+                         const RunRequest& request, const Monitor& monitor) {
   if (!output.empty() && extension_of(output) != ".npz")
     fail("{}: outputs are written as an .npz", output.string());
-  if (output.empty() && request.in_place) fail("--in-place does nothing without -o");
   const std::unique_ptr<Runner> runner = runner_for(model, request);
   // A result that was written among its samples is no sample when the command runs again.
   const bool is_repeated = fs::is_directory(request.inputs) && is_result_of(*runner, output);
@@ -104,6 +95,102 @@ RunResult run_model(const fs::path& path, const fs::path& output, const RunReque
   }
   if (staged != nullptr) write_npz(arrays, *staged);
   outputs.commit();
+  return result;
+}
+
+void add_transcripts(const RecognizerModels& recognizer, const RunRequest& request,
+                     const Monitor& monitor, RunResult& result) {
+  if (!request.carry.empty()) fail("--carry does nothing for a recognizer, whose states are wired");
+  language_for(recognizer.recognizer(), request.language);
+  const Samples clips = read_clips(request.inputs, recognizer.recognizer().sample_rate);
+  Transcriber transcriber = std::move(Transcriber::for_each_mode(recognizer, {}).front());
+  result.transcripts = transcriber.transcribe(
+      clips, {.language = request.language, .progress = [&](size_t done, size_t total) {
+                if (monitor.progress)
+                  monitor.progress("transcribing", static_cast<int64_t>(done),
+                                   static_cast<int64_t>(total));
+              }});
+  result.runtime = transcriber.runtime();
+  result.inputs = clips.origin;
+  result.samples = std::ssize(clips.samples);
+  if (!recognizer.vocabulary)
+    result.warnings.emplace_back("the model comes with no vocabulary, so tokens are shown as ids");
+}
+
+void write_transcripts(RunResult& result, const StagedOutput& staged) {
+  const std::string extension = extension_of(result.output);
+  if (extension == ".txt") return staged.write(bytes_of(transcripts_text(result.transcripts)));
+  if (extension == ".json") return staged.write(bytes_of(to_json(result) + "\n"));
+  std::vector<NamedTensor> arrays;
+  for (const Transcript& transcript : result.transcripts) {
+    const Shape shape{std::ssize(transcript.tokens)};
+    arrays.push_back({result.samples == 1 ? "tokens" : transcript.sample + "/tokens",
+                      Tensor::of(DType::Int64, shape, transcript.tokens)});
+    result.arrays.push_back({arrays.back().name, "int64", {fmt::to_string(shape[0])}});
+  }
+  write_npz(arrays, staged);
+}
+
+RunResult run_for_words(const RecognizerModels& recognizer, const Sources& sources,
+                        RunResult result, const RunRequest& request, const Monitor& monitor) {
+  Outputs outputs;
+  const StagedOutput* staged = nullptr;
+  if (const fs::path output = result.output; !output.empty()) {
+    const std::string extension = extension_of(output);
+    if (extension != ".txt" && extension != ".json" && extension != ".npz")
+      fail("{}: transcripts are written as .txt or .json, and their tokens as .npz", result.output);
+    std::vector<fs::path> read = sources.side_files;
+    for (const Source& source : sources.models)
+      std::ranges::copy(source.model->files, std::back_inserter(read));
+    for (const fs::path& clip : clip_files(request.inputs))
+      read.insert(read.end(), {clip, fs::path(clip).replace_extension(".txt")});
+    std::erase_if(read, [](const fs::path& file) { return !fs::exists(file); });
+    require_replaceable(output, {}, read, request.in_place);
+    staged = &outputs.stage_named(output);
+  }
+  for (const Source& source : sources.models)
+    std::ranges::copy(source.model->warnings, std::back_inserter(result.warnings));
+  add_transcripts(recognizer, request, monitor, result);
+  if (staged != nullptr) write_transcripts(result, *staged);
+  outputs.commit();
+  return result;
+}
+
+}  // namespace
+
+std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
+                                    const RunRequest& request) {
+  const std::unique_ptr<Runner> runner = runner_for(open_model(path, request), request);
+  std::vector<NamedTensor> arrays;
+  run_samples(*runner, {{inputs}, {"inputs"}}, request.carry, [&](size_t, const Sample& outputs) {
+    for (const std::string& name : runner->outputs) arrays.push_back({name, outputs.at(name)});
+  });
+  return arrays;
+}
+
+RunResult run_model(const fs::path& path, const fs::path& output, const RunRequest& request,
+                    const Monitor& monitor) {
+  if (output.empty() && request.in_place) fail("--in-place does nothing without -o");
+  const Sources sources = open_sources({path}, request);
+  require_options_suit_sources(sources.models, request);
+  const std::optional<RecognizerModels> recognizer = recognizer_to_run(sources, request);
+  if (!recognizer || !holds_clips(request.inputs)) {
+    if (recognizer && sources.models.size() > 1)
+      fail("{}: is a recognizer, so pass speech with --inputs, or name a part such as {}",
+           path.string(), recognizer->parts.front()->path.string());
+    if (!request.language.empty())
+      fail("--language needs a recognizer that snugfit built, and speech to run it on");
+    return run_for_arrays(only_model(sources, path), output, request, monitor);
+  }
+  // A CTC model in one piece has outputs of its own, which an .npz then gets.
+  const bool has_own_arrays =
+      sources.models.size() == 1 && recognizer->recognizer().decoding == Decoding::Ctc;
+  const bool writes_arrays = has_own_arrays && extension_of(output) == ".npz";
+  RunResult words{.model = named_path(path), .output = writes_arrays ? "" : output};
+  if (!writes_arrays) return run_for_words(*recognizer, sources, words, request, monitor);
+  if (recognizer->vocabulary) add_transcripts(*recognizer, request, monitor, words);
+  RunResult result = run_for_arrays(only_model(sources, path), output, request, monitor);
+  result.transcripts = std::move(words.transcripts);
   return result;
 }
 

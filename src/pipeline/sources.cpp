@@ -7,6 +7,7 @@
 #include "base/suggestions.h"
 #include "base/text.h"
 #include "formats/formats.h"
+#include "model/bundle_members.h"
 #include "model/foreign_weights.h"
 #include "model/int8_pairs.h"
 #include "pipeline/option_checks.h"
@@ -137,6 +138,12 @@ std::optional<Source> open_checkpoint_folder(const fs::path& folder,
 void explain_if_missing(const fs::path& path) {
   std::error_code ignored;
   if (fs::symlink_status(path, ignored).type() != fs::file_type::not_found) return;
+  if (const std::string_view name = path.native(); name.starts_with("hf:/"))
+    fail(
+        "{0}: this program downloads nothing. Run \"hf download {1} --local-dir DIR\" and name "
+        "DIR, "
+        "or use the snugfit command of the Python package",
+        name, name.substr(std::min(name.size(), name.find_first_not_of('/', 3))));
   std::vector<std::string> neighbours;
   for (const fs::path& entry : fs::directory_iterator(fs::absolute(path).parent_path(), ignored))
     neighbours.push_back(entry.filename());
@@ -152,6 +159,28 @@ void explain_if_missing(const fs::path& path) {
         "{}: cannot open: there is no such file or folder. snugfit downloads nothing, so fetch a "
         "model from a hub first",
         path.string());
+}
+
+/// Where a recognizer's first part says that its vocabulary is. Empty for any other model.
+fs::path declared_vocabulary(const Model& model) {
+  const std::optional<Membership> member = membership_of(model);
+  if (!member || member->part != 0 || !member->bundle.recognizer) return {};
+  const fs::path name = fs::path(member->bundle.recognizer->vocabulary_file).filename();
+  return name.empty() ? name : model.path.parent_path() / name;
+}
+
+void require_whole_recognizers(const fs::path& folder, const std::vector<ModelPtr>& models) {
+  in_context(folder.native(), [&] {
+    require_whole_bundles(models);
+    // One model alone may have been written as a file, which comes with no vocabulary.
+    for (const ModelPtr& model : models)
+      if (const fs::path file = declared_vocabulary(*model);
+          !file.empty() && !fs::exists(file) &&
+          (membership_of(*model)->bundle.parts.size() > 1 ||
+           !membership_of(*model)->bundle.layout.empty()))
+        fail("lacks {}, the vocabulary that {} was written with", file.filename().string(),
+             model->path.filename().string());
+  });
 }
 
 void add_folder(const fs::path& folder, const ReadRequest& request, Sources& sources) {
@@ -179,6 +208,8 @@ void add_folder(const fs::path& folder, const ReadRequest& request, Sources& sou
       sources.side_files.push_back(entry);
   }
   if (read.empty()) refuse_folder_without_model(folder);
+  const std::vector<ModelPtr> all = models_of(sources.models);
+  require_whole_recognizers(folder, {all.begin() + static_cast<ptrdiff_t>(first), all.end()});
 }
 
 }  // namespace
@@ -200,8 +231,11 @@ Sources open_sources(const std::vector<fs::path>& paths, const ReadRequest& requ
       sources.models.push_back({open_file(path, request), path.stem()});
   }
   if (sources.models.empty()) fail("no model was named");
-  for (const Source& source : sources.models)
+  for (Source& source : sources.models) {
     in_context(source.model->path.native(), [&] { protect_foreign_weights(*source.model); });
+    if (const fs::path file = declared_vocabulary(*source.model); fs::is_regular_file(file))
+      source.vocabulary = [file] { return std::string(text_of(MappedFile(file).span())); };
+  }
   return sources;
 }
 
@@ -213,13 +247,24 @@ Sources sources_from_arrays(const std::vector<NamedTensor>& tensors) {
   return {.models = {{model, "model"}}};
 }
 
-std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request) {
-  const Sources sources = open_sources({path}, request);
+std::shared_ptr<Model> only_model(const Sources& sources, const fs::path& path) {
   if (sources.models.size() > 1)
     fail("{}: holds {} models; name one, such as {}", path.string(), sources.models.size(),
          sources.models.front().model->path.string());
-  require_options_suit_sources(sources.models, request);
   return sources.models.front().model;
+}
+
+std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request) {
+  const Sources sources = open_sources({path}, request);
+  std::shared_ptr<Model> model = only_model(sources, path);
+  require_options_suit_sources(sources.models, request);
+  return model;
+}
+
+std::vector<ModelPtr> models_of(const std::vector<Source>& sources) {
+  std::vector<ModelPtr> models;
+  for (const Source& source : sources) models.push_back(source.model);
+  return models;
 }
 
 std::vector<std::string> tensor_names(const std::vector<Source>& sources, bool weights_only) {

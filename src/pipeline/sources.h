@@ -18,7 +18,7 @@ struct Source {
   std::string stem;
   /// Set for a part that reads another's outputs: its shapes, in place of the user's.
   std::optional<std::vector<ShapeOption>> own_shapes;
-  /// Gives the text of its vocab.json, if it is a recognizer that was built from a checkpoint.
+  /// Gives the text of the vocabulary, if it is the first part of a recognizer that has one.
   std::function<std::string()> vocabulary;
 
   /// The request as it applies to this model. The user's shapes and inputs are for the first part.
@@ -49,6 +49,10 @@ Sources open_sources(const std::vector<fs::path>& paths, const ReadRequest& requ
 SNUGFIT_EXPORT Sources sources_from_arrays(const std::vector<NamedTensor>& tensors);
 /// Throws if the path holds several.
 SNUGFIT_EXPORT std::shared_ptr<Model> open_model(const fs::path& path, const ReadRequest& request);
+
+/// The same, for sources that were opened from `path`.
+std::shared_ptr<Model> only_model(const Sources& sources, const fs::path& path);
+std::vector<ModelPtr> models_of(const std::vector<Source>& sources);
 
 /// The names of the models' tensors, with their aliases.
 std::vector<std::string> tensor_names(const std::vector<Source>& sources, bool weights_only);

@@ -3,12 +3,14 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "data/clips.h"
 #include "pipeline/built_models.h"
 #include "pipeline/chain.h"
 #include "pipeline/commands.h"
 #include "pipeline/conversion.h"
 #include "pipeline/option_checks.h"
 #include "pipeline/outputs.h"
+#include "pipeline/recognizers.h"
 #include "snugfit/snugfit.h"
 #include "verify/compare_weights.h"
 #include "verify/exhaustive.h"
@@ -81,7 +83,7 @@ VerifyResult verify_models(const std::vector<Source>& sources,
                            const std::optional<Chain>& chain, const VerifyRequest& request,
                            const Monitor& monitor) {
   Reference reference{.vocabulary = sources.front().vocabulary};
-  if (chain) reference.output_for_input = chain->output_for_input;
+  if (chain) chain->describe(reference);
   std::vector<ModelPtr> candidate;
   for (const Source& source : sources) {
     // --shape and --inputs are about the first model of a chain.
@@ -137,15 +139,39 @@ VerifyResult verify_folders(const Sources& references, const Sources& candidates
   });
 }
 
+/// The two may differ in layout, in format and in their number of parts.
+VerifyResult verify_recognizers(const RecognizerModels& reference,
+                                const RecognizerModels& candidate, const VerifyRequest& request,
+                                const Monitor& monitor) {
+  VerifyResult result = Judge({.models = reference.parts,
+                               .vocabulary = reference.vocabulary,
+                               .candidate_vocabulary = candidate.vocabulary},
+                              std::nullopt, request, monitor)
+                            .compare(candidate.parts, [](const VerifyResult&) { return true; });
+  for (const ModelPtr& part : candidate.parts) result.bytes += part->size_bytes();
+  for (const RecognizerModels* side : {&reference, &candidate})
+    for (const ModelPtr& part : side->parts)
+      std::ranges::copy(part->warnings, std::back_inserter(result.warnings));
+  return result;
+}
+
 VerifyResult verify_sources(Sources references, Sources candidates, const VerifyRequest& request,
                             const Monitor& monitor) {
   // Two checkpoints are compared by their weights, unless there are inputs to run them on.
   const auto computes = [](const Sources& sources) { return sources.models[0].model->has_graph(); };
+  if (!computes(references) && !computes(candidates) && holds_clips(request.inputs)) {
+    references = built_to_run(references, request);
+    candidates = built_to_run(candidates, request);
+  }
   if (computes(references) || computes(candidates) || !request.inputs.empty()) {
     references = built_like(std::move(references), candidates, request);
     candidates = built_like(std::move(candidates), references, request);
   }
   require_judged_outputs(references.models, request);
+  const auto reference = recognizer_of(references.models);
+  const auto candidate = recognizer_of(candidates.models);
+  if (reference && candidate && holds_clips(request.inputs))
+    return verify_recognizers(*reference, *candidate, request, monitor);
   if (references.models.size() + candidates.models.size() > 2)
     return verify_folders(references, candidates, request, monitor);
   return verify_models(references.models, {candidates.models[0].model}, std::nullopt, request,

@@ -16,7 +16,6 @@ namespace snugfit::python {
 namespace {
 
 using Progress = decltype(Monitor::progress);
-using Arrays = std::vector<std::pair<std::string, ArrayView>>;
 /// A result as JSON, and as the command line would print it.
 using Reply = std::pair<std::string, std::string>;
 
@@ -25,19 +24,6 @@ void assign(const Json& json, Value& member) {
   json.get_to(member);
 }
 void assign(const Json& json, std::optional<double>& member) { member = json.get<double>(); }
-
-/// Python has checked the keywords against the same table.
-Options options_from(const std::string& json, Command command) {
-  return reading_json("an option", [&] {
-    const Json given = parse_json(json);
-    Options options;
-    for (const OptionRow& row : option_table())
-      if (const auto value = given.find(row.name);
-          value != given.end() && row.commands.contains(command))
-        std::visit([&](auto member) { assign(*value, options.*member); }, row.member);
-    return options;
-  });
-}
 
 /// The table as JSON, from which Python's keywords and their types are generated.
 std::string option_table_json() {
@@ -120,13 +106,22 @@ auto run_in_memory(const fs::path& model, const Arrays& arrays, const std::strin
       return run_arrays(model, inputs, request);
     });
   }
-  std::vector<std::pair<std::string, ArrayData>> results;
-  for (const auto& [name, tensor] : outputs)
-    results.emplace_back(name, array_data(materialized(tensor)));
-  return results;
+  return arrays_data(outputs);
 }
 
 }  // namespace
+
+Options options_from(const std::string& json, Command command) {
+  return reading_json("an option", [&] {
+    const Json given = parse_json(json);
+    Options options;
+    for (const OptionRow& row : option_table())
+      if (const auto value = given.find(row.name);
+          value != given.end() && row.commands.contains(command))
+        std::visit([&](auto member) { assign(*value, options.*member); }, row.member);
+    return options;
+  });
+}
 
 void bind_commands(nb::module_& module) {
   const auto progress = nb::arg().none();

@@ -32,6 +32,14 @@ ArrayData array_data(const Tensor& tensor) {
   return {std::string(name_of(tensor.dtype())), tensor.shape(), byte_array(tensor.bytes())};
 }
 
+std::vector<std::pair<std::string, ArrayData>> arrays_data(
+    const std::vector<NamedTensor>& tensors) {
+  std::vector<std::pair<std::string, ArrayData>> arrays;
+  for (const auto& [name, tensor] : tensors)
+    arrays.emplace_back(name, array_data(materialized(tensor)));
+  return arrays;
+}
+
 Tensor materialized(const Tensor& tensor) {
   return {tensor.dtype(), tensor.shape(),
           aligned(tensor.bytes(), std::max<int64_t>(1, bytes_for(tensor.dtype(), 1)))};
@@ -69,4 +77,5 @@ NB_MODULE(_core, module) {
   module.attr("version") = snugfit::version();
   snugfit::python::bind_commands(module);
   snugfit::python::bind_arrays(module);
+  snugfit::python::bind_loaded_model(module);
 }

@@ -47,6 +47,14 @@ std::string escaped(std::string_view text) {
   return html;
 }
 
+/// The least of 0.001, 0.002, 0.005, 0.01 and so on that is no smaller.
+double round_step(double least) {
+  const double power = std::pow(10, std::floor(std::log10(std::fmax(least, 1e-3))));
+  for (const double factor : {1, 2, 5})
+    if (factor * power >= least) return factor * power;
+  return 10 * power;
+}
+
 }  // namespace
 
 HtmlPage::HtmlPage(std::string_view title)
@@ -86,26 +94,31 @@ void HtmlPage::table(const std::vector<std::string>& header,
   html_ += "</tbody></table>\n";
 }
 
-void HtmlPage::scatter(const std::vector<Point>& points, std::string_view error_label) {
+void HtmlPage::scatter(const std::vector<Point>& points, std::string_view error_label,
+                       Scale scale) {
   constexpr double kLeft = 70, kRight = 860, kTop = 30, kBottom = 270;
   if (points.empty()) return;
-  const auto decade = [](const Point& point) {
-    return std::log10(std::clamp(point.error, 1e-8, 1e8));
+  // Heights count grid lines, which are a factor of ten or a round step apart.
+  const bool is_linear = scale == Scale::Linear;
+  const double spacing = round_step(std::ranges::max(points, {}, &Point::error).error / 6);
+  const auto height = [&](const Point& point) {
+    return is_linear ? point.error / spacing : std::log10(std::clamp(point.error, 1e-8, 1e8));
   };
-  const double low = std::floor(decade(std::ranges::min(points, {}, decade)));
-  const double high = std::max(low + 1, std::ceil(decade(std::ranges::max(points, {}, decade))));
+  const auto error_at = [&](double line) {
+    return is_linear ? line * spacing : std::pow(10, line);
+  };
+  const double low = is_linear ? 0 : std::floor(height(std::ranges::min(points, {}, height)));
+  const double high = std::max(low + 1, std::ceil(height(std::ranges::max(points, {}, height))));
   const double widest = std::max(1.0, 1.1 * std::ranges::max(points, {}, &Point::bytes).bytes);
   const auto x = [&](double bytes) { return std::lerp(kLeft, kRight, bytes / widest); };
-  const auto y = [&](double exponent) {
-    return std::lerp(kBottom, kTop, (exponent - low) / (high - low));
-  };
+  const auto y = [&](double line) { return std::lerp(kBottom, kTop, (line - low) / (high - low)); };
   html_ += fmt::format(
       R"(<svg viewBox="0 0 980 320" role="img"><text class="tick" x="0" y="14">{}</text>)",
       escaped(error_label));
   for (int step = 0; step <= high - low; ++step)
     html_ += fmt::format(
         R"(<line x1="{0}" x2="{1}" y1="{2:.1f}" y2="{2:.1f}"/><text class="tick" x="{3}" y="{4:.1f}" text-anchor="end">{5:g}%</text>)",
-        kLeft, kRight, y(low + step), kLeft - 8, y(low + step) + 4, std::pow(10, low + step + 2));
+        kLeft, kRight, y(low + step), kLeft - 8, y(low + step) + 4, 100 * error_at(low + step));
   const double unit = std::exp2(std::floor(std::log2(std::max(1.0, widest / 3))));
   for (int step = 0; step * unit <= widest; ++step)
     html_ += fmt::format(
@@ -114,7 +127,7 @@ void HtmlPage::scatter(const std::vector<Point>& points, std::string_view error_
   std::vector<std::pair<double, double>> labels;
   for (const Point& point : points) {
     const double left = x(point.bytes);
-    double top = y(decade(point));
+    double top = y(height(point));
     while (std::ranges::any_of(labels, [&](const auto& other) {
       return std::abs(other.first - left) < 130 && std::abs(other.second - top) < 14;
     }))
@@ -122,7 +135,7 @@ void HtmlPage::scatter(const std::vector<Point>& points, std::string_view error_
     labels.emplace_back(left, top);
     html_ += fmt::format(
         R"(<circle cx="{:.1f}" cy="{:.1f}" r="5"/><text x="{:.1f}" y="{:.1f}">{}</text>)", left,
-        y(decade(point)), left + 9, top + 4, escaped(point.label));
+        y(height(point)), left + 9, top + 4, escaped(point.label));
   }
   html_ += "</svg>\n";
 }

@@ -22,14 +22,17 @@ struct Point {
 
 class HtmlPage {
  public:
+  enum class Scale : uint8_t { Linear, Logarithmic };
+
   explicit HtmlPage(std::string_view title);
 
   void heading(std::string_view text);
   void paragraph(std::string_view text, std::string_view style = "");
   /// A click on a column's name sorts by it. Nothing is added if there are no rows.
   void table(const std::vector<std::string>& header, const std::vector<std::vector<Cell>>& rows);
-  /// Size against error, the latter on a logarithmic scale.
-  void scatter(const std::vector<Point>& points, std::string_view error_label);
+  /// Size against error. The scale is that of the error.
+  void scatter(const std::vector<Point>& points, std::string_view error_label,
+               Scale scale = Scale::Logarithmic);
   /// One bar for each label, in proportion to its bytes.
   void bars(const std::vector<std::pair<std::string, int64_t>>& sizes);
   /// What is added until `close_fold` is shown on request.

@@ -142,19 +142,55 @@ std::optional<double> output_error(const WriteResult& result) {
   return error;
 }
 
+const Transcripts* transcripts_of(const WriteResult& result) {
+  for (const VerifyResult* comparison : comparisons_of(result))
+    if (comparison->transcripts) return &*comparison->transcripts;
+  return nullptr;
+}
+
+/// A recognizer's variants: word errors against size, with the source among them.
+void add_word_errors(const std::vector<Variant>& variants, HtmlPage& page) {
+  const std::optional<WordErrorRates>& source = transcripts_of(variants.front())->rates;
+  std::vector<Point> points;
+  Rows rows;
+  if (source)
+    points.push_back(
+        {"source", static_cast<double>(variants.front().bytes_before), source->reference});
+  for (const Variant& variant : variants) {
+    const Transcripts& words = *transcripts_of(variant);
+    points.push_back({variant.name, static_cast<double>(variant.bytes_after),
+                      words.rates ? words.rates->candidate : words.word_error_rate});
+    rows.push_back({{variant.name}, size(variant.bytes_after), percent(words.word_error_rate)});
+    if (const auto& rates = words.rates)
+      rows.back().insert(
+          rows.back().end(),
+          {percent(rates->candidate),
+           {fmt::format("{:+.2f}", 100 * rates->added), rates->added},
+           {fmt::format("{:+.2f} to {:+.2f}", 100 * rates->added_low, 100 * rates->added_high),
+            rates->added_high},
+           percent(static_cast<double>(rates->worse_clips) / static_cast<double>(rates->clips))});
+  }
+  page.scatter(points, source ? "Word error rate, by size" : "Changed words, by size",
+               HtmlPage::Scale::Linear);
+  std::vector<std::string> header{"Variant", "Size", "Changed words"};
+  if (source)
+    header.insert(header.end(),
+                  {"Word error rate", "Points added", "95% interval", "Clips that got worse"});
+  page.table(header, rows);
+}
+
 std::string variants_page(const std::string& title, const std::vector<Variant>& variants) {
   HtmlPage page(title);
   const bool compared = verdict_of(variants.front()).has_value();
-  const bool transcribed = variants.front().comparison && variants.front().comparison->transcripts;
   page.paragraph(fmt::format("The source takes {}.{}", size_text(variants.front().bytes_before),
                              compared ? "" : " Outputs were not compared with the source's."),
                  "note");
+  if (std::ranges::all_of(variants, transcripts_of)) add_word_errors(variants, page);
   std::vector<Point> points;
   Rows rows;
   std::vector<std::string> header{"Variant",      "Size",         "Smaller by", "Bits",
                                   "Weight error", "Output error", "Needs"};
   if (compared) header.emplace_back("Verdict");
-  if (transcribed) header.emplace_back("Changed words");
   for (const Variant& variant : variants) {
     if (const auto error = compared ? output_error(variant) : variant.weight_error)
       points.push_back({variant.name, static_cast<double>(variant.bytes_after), *error});
@@ -168,8 +204,6 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
                     percent(output_error(variant)),
                     {variant.minimum_os}});
     if (compared) rows.back().push_back({std::string(verdict_text(*verdict_of(variant)))});
-    if (transcribed)
-      rows.back().push_back(percent(variant.comparison->transcripts->word_error_rate));
   }
   page.scatter(points, compared ? "Output error (relative L2), by size"
                                 : "Weight error (relative L2), by size");

@@ -44,8 +44,11 @@ std::string sweep_summary(const SweepResult& result) {
       Json& entry = summary[variant.name][result.components[i]];
       if (comparison) entry["output_error"] = comparison->error;
       if (comparison) entry["verdict"] = comparison->verdict;
-      if (comparison && comparison->transcripts)
-        entry["word_error_rate"] = comparison->transcripts->word_error_rate;
+      if (!comparison || !comparison->transcripts) continue;
+      const Transcripts& words = *comparison->transcripts;
+      entry["changed_words"] = words.word_error_rate;
+      entry["word_error_rate"] = words.word_error_rate;  // its earlier name
+      if (words.rates) entry["word_error_rates"] = *words.rates;
     }
   }
   return json_text(summary, 2) + "\n";

@@ -97,12 +97,24 @@ void to_json(Json& json, const TrueWordErrors& value) {
   json["candidate_errors"] = value.candidate_errors;
 }
 
+void to_json(Json& json, const WordErrorRates& value) {
+  json["reference"] = value.reference;
+  json["candidate"] = value.candidate;
+  json["added"] = value.added;
+  json["added_low"] = value.added_low;
+  json["added_high"] = value.added_high;
+  json["clips"] = value.clips;
+  json["worse_clips"] = value.worse_clips;
+  json["better_clips"] = value.better_clips;
+}
+
 void to_json(Json& json, const Transcripts& value) {
   json["words"] = value.words;
   json["word_errors"] = value.word_errors;
   json["word_error_rate"] = value.word_error_rate;
   json["changes"] = value.changes;
   json["truth"] = value.truth;
+  json["rates"] = value.rates;
   json["measures"] = value.measures;
 }
 
@@ -133,6 +145,13 @@ void to_json(Json& json, const VerifyResult& value) {
   json["warnings"] = value.warnings;
 }
 
+void to_json(Json& json, const Transcript& value) {
+  json["sample"] = value.sample;
+  json["text"] = value.text;
+  json["language"] = value.language;
+  json["tokens"] = value.tokens;
+}
+
 void to_json(Json& json, const RunResult& value) {
   json["model"] = value.model;
   json["output"] = value.output;
@@ -140,6 +159,7 @@ void to_json(Json& json, const RunResult& value) {
   json["inputs"] = value.inputs;
   json["samples"] = value.samples;
   json["arrays"] = value.arrays;
+  json["transcripts"] = value.transcripts;
   json["warnings"] = value.warnings;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace snugfit {
 
@@ -39,18 +40,38 @@ std::string measures_text(const std::vector<Measure>& measures) {
   return fmt::to_string(fmt::join(parts, "; "));
 }
 
-std::string words_text(const Transcripts& transcripts) {
-  std::string text = fmt::format("{} of the reference's {} words changed", transcripts.word_errors,
-                                 transcripts.words);
-  if (const auto& truth = transcripts.truth; truth && truth->words > 0) {
-    const auto percent = [&](int64_t errors) {
-      return 100.0 * static_cast<double>(errors) / static_cast<double>(truth->words);
-    };
-    text += fmt::format("; word error rate {:.3g}% -> {:.3g}%, on {} words of true transcripts",
-                        percent(truth->reference_errors), percent(truth->candidate_errors),
-                        truth->words);
+std::string transcripts_text(const std::vector<Transcript>& transcripts) {
+  std::string text;
+  for (const Transcript& transcript : transcripts) {
+    std::string line = transcript.text;
+    std::ranges::replace(line, '\n', ' ');
+    text +=
+        transcripts.size() == 1 ? line + "\n" : fmt::format("{}: {}\n", transcript.sample, line);
   }
   return text;
+}
+
+std::string words_summary(const Transcripts& transcripts) {
+  const auto& rates = transcripts.rates;
+  if (!rates)
+    return fmt::format("{} of the reference's {} words changed", transcripts.word_errors,
+                       transcripts.words);
+  return fmt::format(
+      "word error rate {:.3g}% -> {:.3g}% ({:+.2f} points; 95% interval {:+.2f} to {:+.2f}), {} of "
+      "{} worse",
+      100 * rates->reference, 100 * rates->candidate, 100 * rates->added, 100 * rates->added_low,
+      100 * rates->added_high, rates->worse_clips, count_text(rates->clips, "clip"));
+}
+
+std::string words_text(const Transcripts& transcripts) {
+  const auto& rates = transcripts.rates;
+  if (!rates) return words_summary(transcripts);
+  return fmt::format(
+      "{} ({:.3g}%) and {} better, on {} words of true transcripts; {} of the reference's {} words "
+      "changed",
+      words_summary(transcripts),
+      100.0 * static_cast<double>(rates->worse_clips) / static_cast<double>(rates->clips),
+      rates->better_clips, transcripts.truth->words, transcripts.word_errors, transcripts.words);
 }
 
 std::string word_changes_text(const Transcripts& transcripts, const std::string& prefix) {

@@ -21,6 +21,10 @@ std::optional<Verdict> verdict_of(const WriteResult& result);
 /// Each measure beside its limit, such as "KL divergence 0.012 (limit 0.25)".
 std::string measures_text(const std::vector<Measure>& measures);
 /// The words that changed and, if there are true transcripts, each side's word error rate.
+/// A line for each clip. With several clips, a line starts with the clip's name.
+std::string transcripts_text(const std::vector<Transcript>& transcripts);
+/// Such as "word error rate 5.1% -> 5.3%". With no true transcripts, it gives the changed words.
+std::string words_summary(const Transcripts& transcripts);
 std::string words_text(const Transcripts& transcripts);
 /// A line for each of the first changes, starting with `prefix`.
 std::string word_changes_text(const Transcripts& transcripts, const std::string& prefix);

@@ -33,6 +33,9 @@ std::string basis_text(const VerifyResult& result) {
                        count_text(result.cases, "tensor"), *result.max_error);
   if (result.kind == "folder") return count_text(std::ssize(result.units), "model");
   if (result.kind != "outputs") return count_text(result.cases, "case");
+  if (result.transcripts && result.transcripts->words > 0)
+    return fmt::format("on {} with {}", count_text(result.cases, "sample"),
+                       count_text(result.transcripts->words, "word"));
   return result.synthetic ? fmt::format("on {}, which can show a broken conversion but not quality",
                                         count_text(result.cases, "synthetic sample"))
                           : "on " + count_text(result.cases, "sample");
@@ -123,7 +126,7 @@ std::string details(const VerifyResult& result) {
 std::string to_text(const VerifyResult& result) {
   std::string text = details(result);
   if (const auto& words = result.transcripts)
-    text += fmt::format("  {}{}{}\n{}", words_text(*words), words->measures.empty() ? "" : ": ",
+    text += fmt::format("  {}{}{}\n{}", words_text(*words), words->measures.empty() ? "" : "\n  ",
                         measures_text(words->measures), word_changes_text(*words, ""));
   if (result.verdict == Verdict::NothingShown)
     return printable(text + lines("NOTHING SHOWN: ", result.doubts));
@@ -136,6 +139,8 @@ std::string to_text(const VerifyResult& result) {
 
 std::string to_text(const RunResult& result) {
   constexpr size_t kShown = 40;
+  // Transcripts are printed alone, so that they can be piped.
+  if (!result.transcripts.empty()) return printable(transcripts_text(result.transcripts));
   Table table("lll", {});
   for (const Port& array : std::span(result.arrays).first(std::min(kShown, result.arrays.size())))
     table.add({array.name, array.dtype, fmt::format("[{}]", fmt::join(array.shape, ", "))});

@@ -9,8 +9,11 @@
 #include "base/mapped_file.h"
 #include "base/text.h"
 #include "data/carry.h"
+#include "data/clips.h"
 #include "data/synthetic_samples.h"
+#include "model/bundle_members.h"
 #include "model/port_names.h"
+#include "speech/guessed_ctc.h"
 #include "verify/divergence.h"
 #include "verify/verdict.h"
 #include "verify/word_errors.h"
@@ -86,7 +89,8 @@ class Judge::Trial {
       output.is_passed_on = !is_last && passes_on(output.expected.name);
       add_output(output, limits, !output.is_passed_on && (limits.is_given || !gives_words), result);
     }
-    if (judge_.transcriber_) add_words(limits, has_words, result);
+    if (judge_.vocabulary_)
+      judge_words(judge_.by_recording(words_), limits, judge_.request_.max_wer, mode_, result);
     return has_words || shows_something();
   }
 
@@ -164,7 +168,7 @@ class Judge::Trial {
       if (part + 1 < runners_.size()) {
         for (auto& [name, value] : named) value = spool_.keep(value);
         first_outputs_.push_back(std::move(named));
-      } else if (judge_.transcriber_) {
+      } else if (judge_.vocabulary_) {
         words_.push_back(judge_.words_in(part == 0 ? named : first_outputs_[i], named));
       }
       judge_.report("comparing", i + 1, samples.samples.size());
@@ -172,31 +176,16 @@ class Judge::Trial {
   }
 
   void add_output(Output& output, const Limits& limits, bool decides, VerifyResult& result) const {
-    const Finding finding = output.check.finding(limits, decides);
-    Comparison& found = output.found = finding.comparison;
-    found.runtime = mode_;
+    Finding finding = output.check.finding(limits, decides);
+    Comparison& found = finding.comparison;
     if (output.part + 1 < runners_.size()) found.name.insert(0, "first/");
-    for (const std::string& failure : finding.failures)
-      result.failures.push_back(fmt::format("output \"{}\"{} {}", found.name, on_mode(), failure));
     // A length that never changes is as it should be.
-    for (const std::string& doubt : finding.doubts)
-      if (counts(output))
-        result.doubts.push_back(fmt::format("output \"{}\" {}", found.name, doubt));
-    if (found.verdict == Verdict::NothingShown && !counts(output)) found.verdict = Verdict::Passed;
-    result.outputs.push_back(found);
-  }
-
-  void add_words(const Limits& limits, bool has_words, VerifyResult& result) const {
-    VerifyResult own{.transcripts =
-                         compare_words(judge_.words_, words_, judge_.runs_.front().samples)};
-    if (has_words)
-      judge_words(limits, own);
-    else
-      own.doubts.emplace_back("the reference hears no words in these inputs, so its scores decide");
-    for (const std::string& failure : own.failures)
-      result.failures.push_back(mode_.empty() ? failure : fmt::format("on {}, {}", mode_, failure));
-    result.doubts.insert(result.doubts.end(), own.doubts.begin(), own.doubts.end());
-    if (!result.transcripts) result.transcripts = std::move(own.transcripts);
+    if (!counts(output)) {
+      finding.doubts.clear();
+      if (found.verdict == Verdict::NothingShown) found.verdict = Verdict::Passed;
+    }
+    output.found = found;
+    add_finding(finding, mode_, result);
   }
 
   /// Whether the output is evidence about the model. If there are weights, it must depend on one.
@@ -234,8 +223,6 @@ class Judge::Trial {
                             *candidate.graph(), inputs(candidate), threshold);
   }
 
-  std::string on_mode() const { return mode_.empty() ? "" : " on " + mode_; }
-
   const Judge& judge_;
   const Runners& runners_;
   std::string mode_;
@@ -252,7 +239,8 @@ Judge::Judge(Reference reference, std::optional<Samples> samples, JudgeRequest r
     : reference_(std::move(reference)),
       given_(std::move(samples)),
       request_(std::move(request)),
-      monitor_(monitor) {}
+      monitor_(monitor),
+      warnings_(reference_.warnings) {}
 
 void Judge::report(std::string_view stage, size_t done, size_t total) const {
   if (monitor_.progress)
@@ -293,6 +281,10 @@ void Judge::run_reference(const Runner& candidate) {
     });
   }
   find_recognizer();
+  if (request_.max_wer && !vocabulary_)
+    fail("--max-wer needs a recognizer with its vocabulary, and speech to run it on");
+  if (!request_.language.empty())
+    fail("--language needs a recognizer that snugfit built, and speech to run it on");
 }
 
 void Judge::find_recognizer() {
@@ -305,8 +297,13 @@ void Judge::find_recognizer() {
       (!reference_.vocabulary && !fs::is_regular_file(beside)))
     return;
   try {
-    transcriber_.emplace(reference_.vocabulary ? reference_.vocabulary()
-                                               : std::string(text_of(MappedFile(beside).span())));
+    const std::optional<Membership> member = membership_of(*reference_.models.front());
+    const bool is_declared = member && member->bundle.recognizer;
+    if (is_declared && member->bundle.recognizer->decoding != Decoding::Ctc) return;
+    vocabulary_ = as_sentencepiece(parse_vocabulary(
+        reference_.vocabulary ? reference_.vocabulary()
+                              : std::string(text_of(MappedFile(beside).span())),
+        is_declared ? member->bundle.recognizer->vocabulary_form : VocabularyForm::JsonList));
   } catch (const Error& error) {
     warnings_.push_back(fmt::format("no words are compared, since {} cannot be used: {}",
                                     reference_.vocabulary ? "the vocabulary" : beside.string(),
@@ -314,9 +311,11 @@ void Judge::find_recognizer() {
     return;
   }
   for (const ExpectedOutput& output : last.outputs)
-    if (transcriber_->reads(last.values.front().at(output.name)) && !output.is_kind_given)
+    if (could_be_ctc_scores(last.values.front().at(output.name), *vocabulary_) &&
+        !output.is_kind_given)
       scores_ = output.name;
-  if (scores_.empty()) return transcriber_.reset();
+  if (scores_.empty()) return vocabulary_.reset();
+  truths_ = read_transcripts(runs_.front().samples);
   OutputTraits& traits =
       std::ranges::find(runs_.back().outputs, scores_, &ExpectedOutput::name)->traits;
   if (traits.kind != OutputKind::Probabilities) traits.kind = OutputKind::Scores;
@@ -329,10 +328,94 @@ Words Judge::words_in(const Sample& first, const Sample& last) const {
   for (const Sample* outputs : {&first, &last})
     for (const auto& [name, value] : *outputs)
       if (holds_lengths(name, value)) lengths = to_integers(value);
-  return last.contains(scores_) ? transcriber_->words(last.at(scores_), lengths) : Words();
+  if (!last.contains(scores_)) return {};
+  return words_of(guessed_ctc_text(last.at(scores_), lengths, *vocabulary_));
+}
+
+std::vector<HeardClip> Judge::by_recording(const std::vector<Words>& candidate) const {
+  const Samples& samples = runs_.front().samples;
+  const auto recording_of = [&](size_t i) {
+    const auto found = samples.recordings.find(samples.names[i]);
+    return found != samples.recordings.end() ? found->second : Recording();
+  };
+  std::vector<HeardClip> clips;
+  for (size_t i = 0; i < candidate.size();) {
+    // Calibration may have kept only some windows of a recording for the check.
+    const Recording recording = recording_of(i);
+    const size_t last = i + recording.pieces - 1;
+    const bool is_whole = !recording.file.empty() && last < candidate.size() &&
+                          recording_of(last).file == recording.file;
+    HeardClip& clip = clips.emplace_back();
+    clip.name = is_whole ? recording.file.filename().string() : samples.names[i];
+    if (is_whole && !truths_.empty()) clip.truth = truths_[i];
+    for (const size_t end = is_whole ? last + 1 : i + 1; i < end; ++i) {
+      std::ranges::copy(words_[i], std::back_inserter(clip.reference));
+      std::ranges::copy(candidate[i], std::back_inserter(clip.candidate));
+    }
+  }
+  return clips;
 }
 
 VerifyResult Judge::compare(const std::vector<ModelPtr>& candidate, const WantsLayer& wants_layer) {
+  const auto own = RecognizerModels::of(reference_.models, reference_.vocabulary);
+  const auto other = RecognizerModels::of(candidate, reference_.candidate_vocabulary);
+  const bool is_speech =
+      own && other && (given_ ? given_->are_clips : holds_clips(request_.inputs));
+  VerifyResult result = is_speech ? compare_speech(*own, *other, wants_layer)
+                                  : compare_outputs(candidate, wants_layer);
+  // Each mode of a runtime has the same doubts about the data.
+  std::set<std::string> seen;
+  std::erase_if(result.doubts,
+                [&](const std::string& doubt) { return !seen.insert(doubt).second; });
+  return result;
+}
+
+VerifyResult Judge::compare_speech(const RecognizerModels& reference,
+                                   const RecognizerModels& candidate,
+                                   const WantsLayer& wants_layer) {
+  const int64_t sample_rate = reference.recognizer().sample_rate;
+  if (candidate.recognizer().sample_rate != sample_rate)
+    fail("{}: takes sound at {} Hz, but the reference takes it at {}",
+         candidate.parts.front()->path.string(), candidate.recognizer().sample_rate, sample_rate);
+  if (!request_.carry.empty())
+    fail("--carry does nothing for a recognizer, whose states are wired");
+  std::vector<Transcriber> modes = Transcriber::for_each_mode(candidate, {});
+  if (!speech_)
+    speech_.emplace(reference, given_ ? *given_ : read_clips(request_.inputs, sample_rate),
+                    SpeechReference::Request{request_.language, modes.front().max_samples(),
+                                             request_.kinds, request_.max_error.has_value(),
+                                             std::bind_front(&Judge::report, this)});
+  const auto rounds = [](Transcriber& transcriber) {
+    return std::ranges::any_of(transcriber.parts(), rounds_to_float16, &PartRunner::runner);
+  };
+  const Limits limits =
+      limits_for(reference.parts, candidate.parts,
+                 rounds(speech_->transcriber()) || rounds(modes.front()), request_.max_error);
+  VerifyResult result{.reference = reference.parts.front()->path,
+                      .candidate = candidate.parts.front()->path,
+                      .kind = "outputs",
+                      .runtime = modes.front().runtime(),
+                      .inputs = speech_->clips().origin,
+                      .cases = std::ssize(speech_->clips().samples),
+                      .max_error = limits.relative_error,
+                      .warnings = warnings_};
+  bool shows_something = true;
+  for (Transcriber& mode : modes) {
+    if (!candidate.vocabulary || !reference.vocabulary)
+      mode.share_vocabulary_of(speech_->transcriber());
+    const bool shows =
+        speech_->compare(mode, candidate.bundle.layout == reference.bundle.layout, limits,
+                         request_.max_wer, modes.size() > 1 ? mode.runtime() : "", result);
+    shows_something = shows_something && shows;
+    conclude(result, shows_something);
+    if (result.verdict == Verdict::Failed && wants_layer && wants_layer(result))
+      result.first_layer = speech_->first_layer(mode, limits.relative_error);
+  }
+  return result;
+}
+
+VerifyResult Judge::compare_outputs(const std::vector<ModelPtr>& candidate,
+                                    const WantsLayer& wants_layer) {
   std::vector<Runners> modes;
   for (const ModelPtr& model : candidate) {
     std::vector<std::unique_ptr<Runner>> own = seeded_runners(*model);
@@ -362,10 +445,6 @@ VerifyResult Judge::compare(const std::vector<ModelPtr>& candidate, const WantsL
     if (result.verdict == Verdict::Failed && wants_layer && wants_layer(result))
       result.first_layer = trial.first_layer(limits);
   }
-  // Each mode of a runtime has the same doubts about the data.
-  std::set<std::string> seen;
-  std::erase_if(result.doubts,
-                [&](const std::string& doubt) { return !seen.insert(doubt).second; });
   return result;
 }
 

@@ -70,7 +70,7 @@ ShareInterval::ShareInterval(int64_t count, int64_t total) {
   high = centre + reach;
 }
 
-bool ShareInterval::cannot_tell(double limit) const {
+bool ShareInterval::cannot_tell(double low, double high, double limit) {
   constexpr double kSmallShare =
       0.05;  // proving a share below a tight limit takes thousands of cases
   return low <= limit && high > std::max(limit, kSmallShare);

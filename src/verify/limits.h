@@ -33,7 +33,8 @@ struct ShareInterval {
   ShareInterval(int64_t count, int64_t total);
 
   /// Whether there is too little data to say on which side of the limit the share lies.
-  bool cannot_tell(double limit) const;
+  bool cannot_tell(double limit) const { return cannot_tell(low, high, limit); }
+  static bool cannot_tell(double low, double high, double limit);
 
   double low;
   double high;

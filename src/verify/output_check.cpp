@@ -239,6 +239,17 @@ Finding OutputCheck::finding(const Limits& limits, bool decides) const {
   return finding;
 }
 
+void add_finding(const Finding& finding, const std::string& mode, VerifyResult& result) {
+  const std::string& name = finding.comparison.name;
+  for (const std::string& failure : finding.failures)
+    result.failures.push_back(
+        fmt::format("output \"{}\"{} {}", name, mode.empty() ? "" : " on " + mode, failure));
+  for (const std::string& doubt : finding.doubts)
+    result.doubts.push_back(fmt::format("output \"{}\" {}", name, doubt));
+  result.outputs.push_back(finding.comparison);
+  result.outputs.back().runtime = mode;
+}
+
 void measure_relative_error(double limit, Finding& finding) {
   const double error = finding.comparison.error;
   if (!std::isnan(error) && exceeds(finding, "relative L2", error, limit))

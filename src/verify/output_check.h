@@ -56,6 +56,8 @@ class OutputCheck {
   bool has_unlike_shapes_ = false;  // in a way that its measure cannot allow for
 };
 
+/// Lists the output in the result, with its sentences. `mode` is empty if the runtime has only one.
+void add_finding(const Finding& finding, const std::string& mode, VerifyResult& result);
 /// Holds the relative L2 error to the limit, if it could be measured.
 void measure_relative_error(double limit, Finding& finding);
 /// Adds a sentence for each NaN, infinity or shape that no limit excuses.

@@ -37,7 +37,8 @@ bool should_move_outputs(const Samples& samples, const std::vector<TypedName>& i
   return all_zeros;
 }
 
-/// The last rule that matches wins.
+}  // namespace
+
 std::optional<OutputKind> given_kind(const std::vector<KindRule>& rules, const std::string& output,
                                      const Tensor& value) {
   std::optional<OutputKind> kind;
@@ -48,8 +49,6 @@ std::optional<OutputKind> given_kind(const std::vector<KindRule>& rules, const s
     fail("--judge: the output \"{}\" is one number, so it cannot hold {}", output, name_of(*kind));
   return kind;
 }
-
-}  // namespace
 
 void require_matching_kinds(const std::vector<KindRule>& rules,
                             const std::vector<std::string>& outputs) {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct ReferenceRun {
   std::vector<ExpectedOutput> outputs;  ///< in the runner's order
 };
 
+/// What the last rule that matches says of an output.
+std::optional<OutputKind> given_kind(const std::vector<KindRule>& rules, const std::string& output,
+                                     const Tensor& value);
 /// Throws unless each rule matches one of the outputs.
 void require_matching_kinds(const std::vector<KindRule>& rules,
                             const std::vector<std::string>& outputs);

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "formats/coreml/pipeline.h"
+#include "model/bundle.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -36,7 +37,7 @@ std::map<std::string, std::string> read_metadata(const pb::Model& model) {
 void write_metadata(const std::map<std::string, std::string>& entries, pb::Model& model,
                     std::vector<std::string>& warnings) {
   for (const auto& [key, value] : entries) {
-    if (key.starts_with("snugfit.")) continue;
+    if (key.starts_with("snugfit.") && key != kBundleKey) continue;
     // Core ML would fail to parse the whole model.
     if (!is_utf8(key) || !is_utf8(value)) {
       warnings.push_back(fmt::format(
