@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import scipy.fft
 
 import snugfit
 from support.coreml_export import error, judge, normal, op_counts
@@ -10,7 +11,9 @@ from support.onnx_graphs import save
 from support.onnx_node_cases import run_onnx
 
 FREQUENCIES = np.float32(1e4 ** -(np.arange(32) / 32))
+WAVES = scipy.fft.dct(np.eye(32, dtype=np.float32), norm="ortho")
 CONSTANTS = {
+    "waves": WAVES,
     "column": FREQUENCIES.reshape(1, 32, 1),
     "row": FREQUENCIES,
     "table": np.float32(np.outer(np.arange(4096), FREQUENCIES)),
@@ -46,6 +49,10 @@ CASES = {
     "a log-mel floor": (
         "s = Mul(x, x)  m = MatMul(s, bank)  g = Max(m, floor)  y = Log(g)",
         {"x": QUIET},
+    ),
+    "a spectrum with empty bands": (
+        "f = MatMul(x, waves)  s = Mul(f, f)  g = Add(s, floor)  y = Log(g)",
+        {"x": np.float32((X * 10.0 ** -np.linspace(0, 5, 32)) @ WAVES.T)},
     ),
     "a clipped power": ("s = Pow(x, two)  g = Clip(s, floor)  y = Log(g)", {"x": QUIET}),
     "an epsilon in a divisor": ("r = Relu(x)  g = Add(r, floor)  y = Div(r, g)", {"x": X}),

@@ -11,6 +11,7 @@ enum class Float32Reason : uint8_t {
   // These follow from the graph's structure.
   Angle,
   SmallValues,
+  FrontEnd,
   DividedProduct,
   IntegerArithmetic,
   LongSum,

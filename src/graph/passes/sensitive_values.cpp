@@ -27,6 +27,11 @@ bool is_arithmetic(const Node& node) {
                                                   "Mul", "Neg", "Resize", "Sub"});
 }
 
+bool is_square(const Graph& graph, const Node& node) {
+  return (node.is("Mul") && node.input(0) == node.input(1)) || node.is("ReduceSumSquare") ||
+         (node.is("Pow") && graph.scalar(node.input(1)) == 2.0F);
+}
+
 /// Finds the angles. Values that come from constants and sizes alone are "fixed", as frequencies
 /// are.
 class Angles {
@@ -158,9 +163,7 @@ class SmallValues {
     const Node* node = reach > 0 ? index_.producer(value) : nullptr;
     if (node == nullptr) return false;
     if (const auto known = is_fed_.find(value); known != is_fed_.end()) return known->second;
-    const bool is_square = (node->is("Mul") && node->input(0) == node->input(1)) ||
-                           (node->is("Pow") && graph_.scalar(node->input(1)) == 2.0F);
-    bool found = is_square || is_any(*node, {"Exp", "ReduceSumSquare", "Sigmoid", "Softmax"});
+    bool found = is_square(graph_, *node) || is_any(*node, {"Exp", "Sigmoid", "Softmax"});
     if (!found && keeps_values_small(*node))
       for (const std::string& input : node->inputs) found = add_sources(input, reach - 1) || found;
     if (found) sensitive_.insert(node->output());
@@ -184,6 +187,33 @@ class SmallValues {
   std::unordered_map<std::string, bool> is_fed_;
 };
 
+/// The values between the inputs and this Log, if they are those of a log spectrum: fixed filters,
+/// a square, and `small_values`. Otherwise none.
+Names front_end_of(const Node& log, const Graph& graph, const GraphIndex& index,
+                   const Names& small_values) {
+  const auto holds_floats = [&](const std::string& name) {
+    return is_float(graph.type_of(name).dtype.value_or(DType::Bool));
+  };
+  const auto is_part = [&](const Node& node) {
+    const bool is_filter =
+        is_any(node, {"Conv", "Div", "Gemm", "MatMul", "Mul"}) &&
+        (graph.constant(node.input(0)) != nullptr || graph.constant(node.input(1)) != nullptr);
+    return holds_floats(node.output()) &&
+           (is_filter || only_moves_values(node) || small_values.contains(node.output()) ||
+            is_any(node, {"Add", "Cast", "DFT", "Neg", "ReduceMean", "STFT", "Sub"}));
+  };
+  Names values = upstream_of({log.input(0)}, index, is_part);
+  std::erase_if(values, [&](const std::string& name) {
+    return index.producer(name) == nullptr || !holds_floats(name);
+  });
+  bool has_square = false;
+  for (const std::string& name : values) {
+    if (!is_part(*index.producer(name))) return {};
+    has_square = has_square || is_square(graph, *index.producer(name));
+  }
+  return has_square ? values : Names();
+}
+
 }  // namespace
 
 Float32Reasons sensitive_values(const Graph& graph, const GraphIndex& index) {
@@ -202,6 +232,11 @@ Float32Reasons sensitive_values(const Graph& graph, const GraphIndex& index) {
         graph.constant(product->input(1)) == nullptr)
       for (const std::string& name : {product->output(), node.output()})
         reasons[name] = Float32Reason::DividedProduct;
+  });
+  for_each_node(graph.main, [&](const Node& node) {
+    if (!node.is("Log")) return;
+    for (const std::string& name : front_end_of(node, graph, index, small_values))
+      reasons[name] = Float32Reason::FrontEnd;
   });
   for (const std::string& name : small_values) reasons[name] = Float32Reason::SmallValues;
   for (const std::string& name : angles) reasons[name] = Float32Reason::Angle;

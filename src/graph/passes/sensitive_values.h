@@ -11,6 +11,8 @@ namespace snugfit {
 /// - a small floor or epsilon, with the Log, Div or Sqrt that it guards;
 /// - the squares, exponentials and probabilities that reach such a floor, a Log or a Sqrt,
 ///   since fp16 flushes their small values to zero;
+/// - the filters between an input and its log spectrum, since the rounding of strong bands would
+///   drown the weak ones;
 /// - a product of activations that a large constant then divides.
 /// Types must have been inferred.
 Float32Reasons sensitive_values(const Graph& graph, const GraphIndex& index);

@@ -11,6 +11,7 @@ namespace {
 constexpr auto kReasons = std::to_array<std::string_view>({
     "angles from positions or time",
     "small values that a logarithm, root or division magnifies",
+    "filters before a log spectrum",
     "a product that a large constant divides",
     "integer arithmetic",
     "running sums and sums of squares",
