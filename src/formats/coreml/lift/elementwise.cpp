@@ -142,13 +142,20 @@ std::string lift_dequantize(Lifter& to) {
 }
 
 std::string lift_random(Lifter& to) {
-  Attributes attributes =
-      to.op().type == "random_normal"
-          ? Attributes{{"mean", to.real("mean", 0)}, {"scale", to.real("stddev", 1)}}
-          : Attributes{{"low", to.real("low", 0)}, {"high", to.real("high", 1)}};
+  const bool is_normal = to.op().type == "random_normal";
+  const float offset = to.real(is_normal ? "mean" : "low", 0);
+  const float width = to.real(is_normal ? "stddev" : "high", 1);
+  const float spread = is_normal ? width : width - offset;
+  // Some builds of ONNX Runtime abort unless the spread is positive, so any other is applied after.
+  Attributes attributes;
+  if (spread > 0)
+    attributes = {{is_normal ? "mean" : "low", offset}, {is_normal ? "scale" : "high", width}};
   if (const int64_t seed = to.integer("seed", -1); seed >= 0)
     attributes["seed"] = static_cast<float>(seed);
-  return to.add(to.onnx_op(), {to.add("Expand", {to.number(0), to.in_int64("shape")})}, attributes);
+  std::string noise =
+      to.add(to.onnx_op(), {to.add("Expand", {to.number(0), to.in_int64("shape")})}, attributes);
+  if (spread > 0) return noise;
+  return to.add("Add", {to.add("Mul", {noise, to.number(spread)}), to.number(offset)});
 }
 
 }  // namespace snugfit::coreml
