@@ -4,18 +4,21 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "data/carry.h"
 #include "data/trial_samples.h"
 #include "engine/graph_runner.h"
 #include "engine/sample_failure.h"
+#include "formats/formats.h"
 #include "graph/multiply_adds.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/reorder_attention.h"
 #include "optimize/float16/emulation.h"
 #include "optimize/float16/summary.h"
 #include "optimize/float16/trial.h"
+#include "pipeline/built_models.h"
 
 namespace snugfit {
 namespace {
@@ -95,24 +98,47 @@ Samples seeded_samples(const Graph& graph, int64_t length, const WriteRequest& r
   return seeded;
 }
 
-/// The source with its long input axes cut short, which runs only if no op spells out their sizes.
-std::optional<Graph> shortened(const Graph& graph, const Model& source) {
+/// The shapes of the inputs that have a long axis, with that axis cut short.
+std::vector<ShapeOption> short_shapes(const Graph& graph) {
   constexpr int64_t kLongAxis = 512;
   constexpr int64_t kShortAxis = 64;
-  Graph small = source.lift();
-  if (small.main.inputs != graph.main.inputs) return std::nullopt;
-  bool is_shorter = false;
+  std::vector<ShapeOption> shapes;
   for (const std::string& input : graph.main.inputs) {
-    ValueType type = graph.type_of(input);
-    if (type.dims && type.dims->size() > 1) {
-      Dim& longest = *std::ranges::max_element(*type.dims, {}, &Dim::size);
-      const bool is_long = longest.size >= kLongAxis;
-      if (is_long) longest = {std::max(longest.size / 48, kShortAxis)};
-      is_shorter = is_shorter || is_long;
-    }
-    small.types[input] = type;
+    Shape sizes = graph.type_of(input).static_shape().value_or(Shape{});
+    if (sizes.size() < 2 || std::ranges::max(sizes) < kLongAxis) continue;
+    int64_t& longest = *std::ranges::max_element(sizes);
+    longest = std::max(longest / 48, kShortAxis);
+    ShapeOption& option = shapes.emplace_back(ShapeOption{input});
+    for (const int64_t size : sizes) option.axes.push_back({{size}});
   }
-  if (!is_shorter) return std::nullopt;
+  return shapes;
+}
+
+/// An architecture's graph spells out its sizes, so it is built again from its checkpoint.
+std::optional<Graph> built_again(const Graph& graph, const Model& source,
+                                 const ReadRequest& sized) {
+  for (const auto build : {built_in_parts, built_whole}) {
+    for (const Source& part : build(open_sources({source.path}, sized), sized).models) {
+      Graph built = part.model->lift();
+      if (built.main.inputs == graph.main.inputs && built.main.outputs == graph.main.outputs)
+        return built;
+    }
+  }
+  return std::nullopt;
+}
+
+/// The source with its long input axes cut short. It runs only if no op depends on their sizes.
+std::optional<Graph> shortened(const Graph& graph, const Model& source, ReadRequest request) {
+  request.settings.shapes = short_shapes(graph);
+  if (request.settings.shapes.empty()) return std::nullopt;
+  const Format* format = format_of(source);
+  std::optional<Graph> lifted =
+      format != nullptr && format->has_graph ? source.lift() : built_again(graph, source, request);
+  if (!lifted) return std::nullopt;
+  Graph small = std::move(*lifted);
+  for (const std::string& input : graph.main.inputs) small.types[input] = graph.type_of(input);
+  for (const ShapeOption& option : request.settings.shapes) small.types[option.name].dims.reset();
+  set_input_shapes(small, request.settings.shapes);
   simplify(small, graph_tools());
   reorder_attention(small);
   fuse(small, kAnyOpset);
@@ -126,7 +152,7 @@ std::optional<Float16Result> try_shortened(const Graph& graph, const Float32Isla
                                            const Model& source, const WriteRequest& request) {
   if (multiply_adds_of(graph) < kAffordable || !request.simplifies) return std::nullopt;
   try {
-    const std::optional<Graph> small = shortened(graph, source);
+    const std::optional<Graph> small = shortened(graph, source, request);
     const std::optional<Float16Result> passed =
         small ? passes_in_float16(*small, find_float32_islands(*small),
                                   seeded_samples(*small, trial_lengths(*small).front(), request),
