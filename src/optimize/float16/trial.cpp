@@ -27,7 +27,7 @@ constexpr size_t kMostTraced = 32;
 /// Rounding that merely adds up stays below this.
 constexpr double kGrossError = 0.1;
 /// A model with fewer weights gains so little from fp16 that any repair is worth making.
-constexpr double kFewWeights = 1 << 20;
+constexpr double kFewWeights = 1 << 17;
 
 constexpr int kLeastRuns = 8;
 constexpr double kSmallShare = 0.05;
