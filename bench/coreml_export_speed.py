@@ -15,8 +15,14 @@ from .measure import VERSUS, ours, peer, run, table, versus
 def main(work: Path) -> None:
     part, whole, package = cohere_checkpoint(16), cohere_checkpoint(48), work / "48.mlpackage"
     theirs = peer("coremltools_cohere", part, work / "theirs.mlpackage")
-    own = ours("convert", part, "-o", work / "16.mlpackage", repeats=3)
-    table(["Layers", "Trace and coremltools", *VERSUS], [[16, *versus(theirs, own)]])
+    rows = [
+        [
+            name,
+            *versus(theirs, ours("convert", part, "-o", work / "16.mlpackage", *flags, repeats=3)),
+        ]
+        for name, flags in {"With the fp16 trial": [], "--no-check": ["--no-check"]}.items()
+    ]
+    table(["16 layers", "Trace and coremltools", *VERSUS], rows)
 
     np.savez(work / "sample.npz", **cohere_sample(1000))
     jobs = {

@@ -42,6 +42,17 @@ def test_a_sample_of_models_is_right(extension):
     assert_right_or_refused(outcomes(QUICK_SAMPLE, extension), most_refused=0)
 
 
+def test_a_sample_of_models_is_right_in_float16():
+    found = outcomes(QUICK_SAMPLE, "mlpackage", precision="float16")
+    assert_right_or_refused(found, most_refused=0)
+
+
+@pytest.mark.full
+def test_models_are_right_or_refused_in_float16():
+    found = outcomes(USABLE, "mlpackage", precision="float16")
+    assert_right_or_refused(found, MOST_REFUSED["mlpackage"])
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("int8", [False, True], ids=["float32", "int8"])
 @pytest.mark.parametrize("extension", FORMATS)

@@ -19,7 +19,8 @@ FORMATS = ["onnx", "mnn", "mlpackage"]
 RIGHT, REFUSED, WRONG = "right", "refused", "wrong"
 #: How far an element may be from the source's in fp32, as a share of the output's largest.
 FLOAT32_TOLERANCE = 2e-4
-#: The relative L2 error that int8 weights may cause.
+#: The relative L2 errors that fp16 arithmetic and int8 weights may cause.
+FLOAT16_TOLERANCE = 0.01
 INT8_TOLERANCE = 0.1
 TIME_LIMIT_SECONDS = 300
 
@@ -60,6 +61,13 @@ def float32_difference(actual, expected):
         return None
     worst = tuple(map(int, np.unravel_index(distance.argmax(), distance.shape)))
     return f"has {actual[worst]:.7g} for {expected[worst]:.7g} at {worst}"
+
+
+def float16_difference(actual, expected):
+    if expected.dtype.kind != "f":
+        return float32_difference(actual, expected)
+    error = relative_error(actual, expected)
+    return None if error <= FLOAT16_TOLERANCE else f"has a relative error of {error:.3g}"
 
 
 def int8_difference(actual, expected):
@@ -134,7 +142,9 @@ def outcome(source, samples, extension, int8=False, **options):
             return Outcome(WRONG, str(error))
         except snugfit.Error as error:
             return Outcome(REFUSED, str(error))
-        difference = int8_difference if int8 else float32_difference
+        in_float16 = options.get("precision") == "float16"
+        plain_difference = float16_difference if in_float16 else float32_difference
+        difference = int8_difference if int8 else plain_difference
         return _compare(load(output), samples, references, difference)
 
     return isolated(judge)
