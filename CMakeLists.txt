@@ -59,7 +59,7 @@ if(NOT APPLE)
 endif()
 
 include(cmake/layers.cmake)
-file(GLOB kernel_sources CONFIGURE_DEPENDS src/base/*.cpp src/codec/*.cpp src/verify/difference.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS src/base/*.cpp src/codec/*.cpp src/verify/difference.cpp)
 if(NOT SNUGFIT_SANITIZE)
   set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 endif()

@@ -7,7 +7,7 @@ target_compile_options(snugfit_internal INTERFACE
 target_link_options(snugfit_internal INTERFACE -fsanitize=address,undefined)
 
 # Tracing the loops over weights would only slow the search.
-file(GLOB loop_sources src/codec/*.cpp src/base/bit_packing.cpp src/base/cast.cpp src/base/floats.cpp src/base/strided.cpp)
+file(GLOB_RECURSE loop_sources src/codec/*.cpp src/base/bit_packing.cpp src/base/cast.cpp src/base/floats.cpp src/base/strided.cpp)
 file(GLOB_RECURSE traced_sources src/*.cpp)
 list(FILTER traced_sources EXCLUDE REGEX "/src/(cli|python)/")
 list(REMOVE_ITEM traced_sources ${loop_sources})

@@ -65,7 +65,7 @@ def test_the_codecs_give_the_same_bytes_on_aarch64():
         f"-I{ROOT}/include",
     ]
     flags += [f"-I{libraries()}/usr/include", f"-idirafter{native}/include"]
-    sources = [p for layer in ("base", "codec") for p in (ROOT / "src" / layer).glob("*.cpp")]
+    sources = [p for layer in ("base", "codec") for p in (ROOT / "src" / layer).rglob("*.cpp")]
     sources = [p for p in sources if p.stem not in LEFT_OUT] + [
         ROOT / f"tests/cpp/{name}_test.cpp" for name in TESTS
     ]

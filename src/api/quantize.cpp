@@ -8,8 +8,8 @@
 #include "base/parallel.h"
 #include "codec/blockwise.h"
 #include "codec/codec.h"
-
-#include "optimize/survey.h"
+#include "codec/scheme_names.h"
+#include "optimize/statistics.h"
 
 namespace snugfit {
 namespace {
@@ -31,9 +31,8 @@ void subtract_in_place(ByteSpan codes, int middle) {
 
 Quantized quantize(const Tensor& weight, const std::string& scheme_name, bool absmean) {
   const Scheme scheme = parse_scheme(scheme_name);
-  if (scheme.method == Method::Float) fail("{} has no codes; cast the array instead", scheme);
-  if (absmean && scheme != Scheme{Method::Ternary, 2})
-    fail("absmean goes only with the scheme \"ternary\"");
+  if (scheme.is_float()) fail("{} has no codes; cast the array instead", scheme);
+  if (absmean && scheme != kTernary) fail("absmean goes only with the scheme \"ternary\"");
   if (!is_float(weight.dtype()) || weight.count() == 0 || weight.rank() == 0)
     fail("only float arrays with values can be quantized, not {} of shape {}", weight.dtype(),
          shape_text(weight.shape()));
@@ -42,8 +41,9 @@ Quantized quantize(const Tensor& weight, const std::string& scheme_name, bool ab
   const Tensor values(weight.dtype(), layout.shape(), weight.bytes());
   const Encoding encoding{.scheme = fit_groups(scheme, layout),
                           .layout = layout,
-                          .signed_scales = scheme.bits < 8,
-                          .absmean = absmean};
+                          .table_form = absmean           ? TableForm::MeanMagnitude
+                                        : scheme.bits < 8 ? TableForm::SignedScales
+                                                          : TableForm::Plain};
   if (encoding.scheme != scheme && names_group_size(scheme_name))
     fail("{} does not divide the shape {}; try {}", scheme, shape_text(weight.shape()),
          encoding.scheme);
@@ -51,7 +51,7 @@ Quantized quantize(const Tensor& weight, const std::string& scheme_name, bool ab
     fail("the array holds NaN or infinity");  // the mean shows it too
 
   const Encoded encoded = encode(values, encoding);
-  const bool palette = scheme.method == Method::Palette;
+  const bool palette = scheme.has_palettes();
   if (!palette) subtract_in_place(encoded.codes.span(), encoding.middle_code());
   Quantized result{format_as(encoding.scheme),
                    Tensor(palette ? DType::UInt8 : DType::Int8, weight.shape(), encoded.codes)};

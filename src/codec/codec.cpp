@@ -5,34 +5,12 @@
 #include "base/error.h"
 #include "base/floats.h"
 #include "base/parallel.h"
-#include "codec/grid_kernels.h"
-#include "codec/palette.h"
-#include "codec/tensor_grid.h"
+#include "codec/codecs.h"
+#include "codec/grid/grid_kernels.h"
 #include "codec/transcode.h"
 
 namespace snugfit {
 namespace {
-
-/// The entries of a table of scales or zeros that cover `size` values from `first_row` on.
-template <typename Table>
-auto covering(Table& table, const Encoding& encoding, int64_t first_row, size_t size) {
-  if (table.empty() || encoding.scheme.grouping == Grouping::Tensor) return std::span(table);
-  const int64_t rows = static_cast<int64_t>(size) / encoding.layout.columns();
-  return std::span(table).subspan(first_row * encoding.scale_columns(),
-                                  rows * encoding.scale_columns());
-}
-
-void expand_palettes(const Encoded& encoded, int64_t row, std::span<float> out) {
-  const Encoding& encoding = encoded.encoding;
-  const int64_t columns = encoding.layout.columns();
-  const int64_t rows_per_palette = encoding.layout.rows() / encoding.palette_count();
-  for (; !out.empty(); out = out.subspan(columns), ++row) {
-    const float* palette = encoded.palettes.data() + row / rows_per_palette * encoding.levels();
-    const float scale = encoded.scales.empty() ? 1.0F : encoded.scales[row];
-    std::ranges::transform(encoded.codes.span().subspan(row * columns, columns), out.begin(),
-                           [=](uint8_t code) { return palette[code] * scale; });
-  }
-}
 
 ErrorSums total_of(const std::vector<ErrorSums>& parts) {
   ErrorSums total;
@@ -42,10 +20,27 @@ ErrorSums total_of(const std::vector<ErrorSums>& parts) {
 
 }  // namespace
 
+Groups groups_of(const Encoded& encoded, int64_t first_row, int64_t rows) {
+  const Encoding& encoding = encoded.encoding;
+  if (encoded.scales.size() == 1 && encoded.palettes.empty())
+    return {1, encoded.scales, encoded.zeros, encoded.offsets};
+  const int64_t columns = encoding.scale_columns();
+  const auto part = [&](const auto& table) {
+    return table.empty() ? std::span(table)
+                         : std::span(table).subspan(first_row * columns, rows * columns);
+  };
+  return {static_cast<size_t>(rows * columns),
+          part(encoded.scales),
+          part(encoded.zeros),
+          part(encoded.offsets),
+          encoded.palettes,
+          first_row * columns,
+          encoding.layout.rows() * columns / std::max<int64_t>(encoding.palette_count(), 1)};
+}
+
 Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
                std::span<const float> importance) {
-  const Method method = encoding.scheme.method;
-  expect(method != Method::Float, "a scheme that has codes");
+  const Codec& codec = codec_of(encoding.scheme);
   if (const auto stored = codes_of(weight); stored && can_transcode(*stored, encoding)) {
     Encoded same = transcode(*stored, encoding);
     if (error != nullptr) *error = measure_error(weight, decode(same));
@@ -54,16 +49,9 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
   const Matrix matrix(weight, encoding.layout);
   const Buffer codes(weight.count());
   Encoded encoded{.encoding = encoding, .codes = codes.share()};
-  const bool one_grid = encoding.scheme.grouping == Grouping::Tensor;
-  if (method == Method::Palette) {
-    encode_palettes(matrix, encoded, codes.data());
-    if (error == nullptr) return encoded;
-  } else {
-    const Grid grid = one_grid ? fit_tensor_grid(matrix, encoding) : Grid{};
-    encoded.scales.assign(encoding.scale_count(), grid.scale);
-    encoded.zeros.assign(encoding.scale_count(), grid.zero);
-    if (encoding.free_offsets) encoded.offsets.resize(encoding.scale_count());
-  }
+  const bool has_codes = codec.fit_tables(matrix, importance, encoded, codes.data());
+  if (has_codes && error == nullptr) return encoded;
+  const int64_t columns = encoding.layout.columns();
 
   // Searching, rounding and measuring share one pass, while the rows are in the cache.
   const int64_t grain = matrix.rows_per_task();
@@ -71,13 +59,10 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
   parallel_ranges(encoding.layout.rows(), grain, [&](int64_t begin, int64_t end) {
     std::vector<float> decoded;
     matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
-      if (method != Method::Palette) {
-        const auto scales = covering(encoded.scales, encoding, row, values.size());
-        const auto zeros = covering(encoded.zeros, encoding, row, values.size());
-        const auto offsets = covering(encoded.offsets, encoding, row, values.size());
-        if (!one_grid) search_grids(encoding, values, importance, scales, zeros, offsets);
-        round_to_grids(encoding, values, scales, zeros, offsets,
-                       codes.data() + row * encoding.layout.columns());
+      if (!has_codes) {
+        codec.fit_rows(values, row, importance, encoded);
+        codec.nearest_codes(encoding, groups_of(encoded, row, std::ssize(values) / columns), values,
+                            codes.data() + row * columns);
       }
       if (error == nullptr) return;
       decoded.resize(values.size());
@@ -91,13 +76,10 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
 
 void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out) {
   const Encoding& encoding = encoded.encoding;
-  if (encoding.scheme.method == Method::Palette)
-    expand_palettes(encoded, first_row, out);
-  else
-    expand_grids(encoded.codes.data() + first_row * encoding.layout.columns(),
-                 covering(encoded.scales, encoding, first_row, out.size()),
-                 covering(encoded.zeros, encoding, first_row, out.size()),
-                 covering(encoded.offsets, encoding, first_row, out.size()), out);
+  const int64_t columns = encoding.layout.columns();
+  codec_of(encoding.scheme)
+      .decode(encoding, groups_of(encoded, first_row, std::ssize(out) / columns),
+              encoded.codes.data() + first_row * columns, out);
   round_to(encoding.decoded_type, out);
 }
 

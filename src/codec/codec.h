@@ -5,9 +5,10 @@
 
 namespace snugfit {
 
-/// The weight must be finite and not empty. The result does not depend on the CPU or on the
-/// number of threads. If `error` is given, it receives that of the decoded weight. The search
-/// for scales weighs each column by its `importance`, from 0 to 1, if that is given.
+/// Rounds each value to its nearest code. The weight must be finite and not empty. The result does
+/// not depend on the CPU or on the number of threads. If `error` is given, it receives that of the
+/// decoded weight. The search for scales weighs each column by its `importance`, from 0 to 1, if
+/// that is given.
 Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error = nullptr,
                std::span<const float> importance = {});
 
@@ -17,7 +18,7 @@ Tensor decode(Encoded encoded);
 /// Whole rows from `first_row` on, rounded to the decoded type.
 void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out);
 
-/// Of two numeric tensors with as many elements.
+/// The two tensors are numeric, and have as many elements.
 ErrorSums measure_error(const Tensor& source, const Tensor& other);
 
 }  // namespace snugfit

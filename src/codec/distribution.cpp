@@ -47,11 +47,11 @@ namespace {
 
 HWY_EXPORT(find_bins);
 
-struct Survey {
+struct Extent {
   Range range{FLT_MAX, -FLT_MAX};
   bool has_zero_row = false;
 
-  void merge(const Survey& other) {
+  void merge(const Extent& other) {
     range = {std::min(range.low, other.range.low), std::max(range.high, other.range.high)};
     has_zero_row = has_zero_row || other.has_zero_row;
   }
@@ -70,21 +70,21 @@ void reduce_rows(const RowSet& rows, const Gather& gather, const Merge& merge) {
   });
 }
 
-Survey survey_rows(const RowSet& rows) {
+Extent extent_of(const RowSet& rows) {
   const int64_t columns = rows.matrix.layout().columns();
   const auto gather = [&](int64_t begin, int64_t end) {
-    Survey survey;
+    Extent extent;
     rows.matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
       for (; !values.empty(); values = values.subspan(columns), ++row) {
         const Range range = range_of(values.first(columns));
         const float inverse = 1 / rows.scale(row);
-        survey.merge({{range.low * inverse, range.high * inverse}, range.peak() == 0});
+        extent.merge({{range.low * inverse, range.high * inverse}, range.peak() == 0});
       }
     });
-    return survey;
+    return extent;
   };
-  Survey total;
-  reduce_rows(rows, gather, [&](const Survey& part) { total.merge(part); });
+  Extent total;
+  reduce_rows(rows, gather, [&](const Extent& part) { total.merge(part); });
   return total;
 }
 
@@ -189,15 +189,15 @@ double Bins::value(uint16_t bin) const {
 }
 
 Histogram build_histogram(const RowSet& rows, bool pin_zero) {
-  const Survey survey = survey_rows(rows);
-  Histogram histogram{Bins(survey.range), {}};
+  const Extent extent = extent_of(rows);
+  Histogram histogram{Bins(extent.range), {}};
   const std::vector<uint64_t> counts = count_bins(rows, histogram.bins);
 
   std::vector<uint16_t> occupied;
   std::vector<double> values;
   double total = 0;
-  const uint16_t last = histogram.bins.find(survey.range.high);
-  for (size_t bin = histogram.bins.find(survey.range.low); bin <= last; ++bin) {
+  const uint16_t last = histogram.bins.find(extent.range.high);
+  for (size_t bin = histogram.bins.find(extent.range.low); bin <= last; ++bin) {
     if (counts[bin] == 0) continue;
     occupied.push_back(bin);
     values.push_back(histogram.bins.value(bin));
@@ -206,7 +206,7 @@ Histogram build_histogram(const RowSet& rows, bool pin_zero) {
   if (occupied.size() <= 256) take_exact_values(rows, histogram.bins, occupied, values);
   for (size_t i = 0; i < occupied.size(); ++i) {
     const auto weight = static_cast<double>(counts[occupied[i]]);
-    const bool pinned = pin_zero && values[i] == 0 && (survey.has_zero_row || weight > total / 50);
+    const bool pinned = pin_zero && values[i] == 0 && (extent.has_zero_row || weight > total / 50);
     histogram.distribution.add(values[i], pinned ? 1000 * total : weight);
   }
   return histogram;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <optional>
 
+#include "codec/codecs.h"
+
 namespace snugfit {
 namespace {
 
@@ -29,8 +31,7 @@ std::optional<int64_t> nearest_divisor(int64_t total, int64_t wanted,
 }  // namespace
 
 int64_t Encoding::scale_rows() const {
-  if (scheme.method == Method::Palette) return scheme.channel_scales ? layout.rows() : 0;
-  return scheme.grouping == Grouping::Tensor ? 1 : layout.rows();
+  return scheme.is_float() ? 0 : codec_of(scheme).table_sizes(*this).scale_rows;
 }
 
 int64_t Encoding::scale_columns() const {
@@ -38,8 +39,7 @@ int64_t Encoding::scale_columns() const {
 }
 
 int64_t Encoding::palette_count() const {
-  if (scheme.method != Method::Palette) return 0;
-  return scheme.grouping == Grouping::Channels ? layout.rows() / scheme.group_size : 1;
+  return scheme.is_float() ? 0 : codec_of(scheme).table_sizes(*this).palettes;
 }
 
 ErrorSums& ErrorSums::operator+=(const ErrorSums& other) {

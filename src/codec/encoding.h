@@ -9,24 +9,33 @@
 
 namespace snugfit {
 
+/// How a format holds a scheme's scales or palettes. The fit keeps within it.
+enum class TableForm : uint8_t {
+  Plain,
+  /// A negative scale turns the longer side of a symmetric grid toward the largest value.
+  SignedScales,
+  /// An asymmetric grid may lie anywhere, unless its group holds a zero, which it then keeps exact.
+  FreeOffsets,
+  /// A palette's entries are whole multiples of 1/127 of its largest magnitude.
+  BytePalette,
+  /// The steps of inputs 2j and 2j + 1 sum to at most 128 in magnitude, so that a kernel that adds
+  /// pairs of products in 16 bits cannot saturate.
+  BoundedPairs,
+  /// The scale is BitNet b1.58's, mean |w|, and not the one of least error.
+  MeanMagnitude,
+};
+
 /// A scheme fitted to one weight and to what one file format can say.
 struct Encoding {
   Scheme scheme;  ///< its block or group divides the weight
   Layout layout;
   DType table_type = DType::Float32;    ///< in which scales and palettes are stored
   DType decoded_type = DType::Float32;  ///< to which the runtime rounds the decoded weight
-  /// A negative scale turns the longer side of a symmetric grid toward the largest value.
-  bool signed_scales = false;
-  /// BitNet b1.58's scale, mean |w|, in place of the one of least error.
-  bool absmean = false;
-  /// A palette's entries are whole multiples of 1/127 of its largest magnitude.
-  bool byte_palette = false;
-  /// An asymmetric grid may lie anywhere, unless its group holds a zero, which it then keeps exact.
-  bool free_offsets = false;
+  TableForm table_form = TableForm::Plain;
 
   bool operator==(const Encoding&) const = default;
 
-  int levels() const { return scheme.method == Method::Ternary ? 3 : 1 << scheme.bits; }
+  int levels() const { return scheme.is_ternary() ? 3 : 1 << scheme.bits; }
   /// The code of zero on a grid that is not asymmetric.
   int middle_code() const { return levels() / 2; }
   /// The scales form a table of `scale_rows` by `scale_columns`. A plain palette has none.
@@ -55,7 +64,7 @@ struct Encoded {
   std::vector<float> scales;
   std::vector<uint8_t> zeros;  ///< one for each scale; all `middle_code()` unless asymmetric
   std::vector<float> palettes;
-  std::vector<float> offsets;  ///< one for each scale, with `free_offsets`
+  std::vector<float> offsets;  ///< one for each scale, if the offsets are free
 
   /// The parts in the weight's own axis order. Lazy.
   Tensor code_tensor() const;

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/floats.h"
-#include "codec/search_schedule.h"
+#include "codec/codecs.h"
 
 namespace snugfit {
 namespace {
@@ -18,21 +18,25 @@ class Rounder {
       : metric_(metric),
         encoded_(encoded),
         encoding_(encoded.encoding),
+        codec_(codec_of(encoding_.scheme)),
         first_row_(first_row),
         rows_(target.rows),
         columns_(target.columns),
         block_(columns_ / encoding_.scale_columns()),
         target_(columns_, rows_),
         error_(columns_, rows_),
-        steps_(columns_, rows_),
-        scales_(encoding_.scale_columns(), rows_),
-        lowest_(scales_),
-        highest_(scales_) {
-    for (int64_t i = 0; i < rows_; ++i) {
+        codes_(columns_ * rows_),
+        wanted_(rows_) {
+    const auto by_block = [&](const auto& table, auto& transposed) {
+      for (int64_t b = 0; !table.empty() && b < encoding_.scale_columns(); ++b)
+        for (int64_t i = 0; i < rows_; ++i) transposed.push_back(table[table_index(b, i)]);
+    };
+    by_block(encoded.scales, scales_);
+    by_block(encoded.zeros, zeros_);
+    by_block(encoded.offsets, offsets_);
+    rows_per_palette_ = encoding_.layout.rows() / std::max<int64_t>(encoding_.palette_count(), 1);
+    for (int64_t i = 0; i < rows_; ++i)
       for (int64_t j = 0; j < columns_; ++j) target_.row(j)[i] = target(i, j);
-      for (int64_t b = 0; b < encoding_.scale_columns(); ++b)
-        set_scale(b, i, encoded.scales.empty() ? 1 : encoded.scales[table_index(b, i)]);
-    }
   }
 
   void feed_errors_forward() {
@@ -85,16 +89,25 @@ class Rounder {
     Dense gradient(window, rows_);
     Dense response(window, rows_);
     std::vector<float> change(rows_);
+    Dense steps(block_, rows_);  // the decoded values, in units of their scale
+    const std::vector<float> ones(rows_, 1);
     for (int64_t begin = 0; begin < columns_; begin += window) {
       const int64_t size = std::min(columns_ - begin, window);
       const Block own = h.row_range(begin, begin + size);
       multiply(own, error_.all(), gradient.all().row_range(0, size));
       for (int64_t first = begin; first < begin + size; first += block_) {
-        multiply(own.column_range(first, first + block_),
-                 steps_.all().row_range(first, first + block_), response.all().row_range(0, size));
+        Groups unscaled = groups_at(first);
+        unscaled.scales = ones;
+        unscaled.offsets = {};
+        for (int64_t j = 0; j < block_; ++j)
+          codec_.decode(encoding_, unscaled, &codes_[(first + j) * rows_],
+                        {steps.row(j), ones.size()});
+        multiply(own.column_range(first, first + block_), steps.all(),
+                 response.all().row_range(0, size));
         for (int64_t i = 0; i < rows_; ++i)
-          change[i] = refit_scale(first, i, gradient.all().row_range(first - begin, size),
+          change[i] = refit_scale(first, i, steps, gradient.all().row_range(first - begin, size),
                                   response.all().row_range(first - begin, size));
+        for (int64_t j = first; j < first + block_; ++j) update_error(j);
         for (int64_t j = 0; j < size; ++j)
           for (int64_t i = 0; i < rows_; ++i) gradient.row(j)[i] -= response.row(j)[i] * change[i];
       }
@@ -102,99 +115,74 @@ class Rounder {
   }
 
   void store(uint8_t* codes) const {
-    for (int64_t i = 0; i < rows_; ++i) {
-      uint8_t* row = codes + (first_row_ + i) * columns_;
-      const std::span<const float> entries = palette(i);
-      for (int64_t j = 0; j < columns_; ++j) {
-        const float step = steps_.row(j)[i];
-        row[j] = static_cast<uint8_t>(
-            entries.empty() ? static_cast<int>(step) + encoded_.zeros[table_index(j / block_, i)]
-                            : std::ranges::lower_bound(entries, step) - entries.begin());
-      }
-    }
+    for (int64_t i = 0; i < rows_; ++i)
+      for (int64_t j = 0; j < columns_; ++j)
+        codes[(first_row_ + i) * columns_ + j] = codes_[j * rows_ + i];
   }
 
  private:
   int64_t table_index(int64_t block, int64_t i) const {
-    return encoding_.scale_rows() == 1 && encoding_.scale_columns() == 1
-               ? 0
-               : (first_row_ + i) * encoding_.scale_columns() + block;
+    return encoded_.scales.size() == 1 ? 0 : (first_row_ + i) * encoding_.scale_columns() + block;
   }
 
-  /// Empty unless the scheme has palettes.
-  std::span<const float> palette(int64_t i) const {
-    if (encoded_.palettes.empty()) return {};
-    const int64_t group = (first_row_ + i) * encoding_.palette_count() / encoding_.layout.rows();
-    return std::span(encoded_.palettes).subspan(group * encoding_.levels(), encoding_.levels());
-  }
-
-  void set_scale(int64_t block, int64_t i, float scale) {
-    scales_.row(block)[i] = scale;
-    if (encoded_.palettes.empty())
-      std::tie(lowest_.row(block)[i], highest_.row(block)[i]) =
-          finite_steps(encoding_, scale, encoded_.zeros[table_index(block, i)]);
+  /// Each row's value for input j is a group of its own.
+  Groups groups_at(int64_t j) const {
+    const auto part = [&](const auto& table) {
+      return table.empty() ? std::span(table) : std::span(table).subspan(j / block_ * rows_, rows_);
+    };
+    return {wanted_.size(),    part(scales_), part(zeros_),     part(offsets_),
+            encoded_.palettes, first_row_,    rows_per_palette_};
   }
 
   void add_scaled(float factor, const float* __restrict from, float* __restrict to) const {
     for (int64_t i = 0; i < rows_; ++i) to[i] += factor * from[i];
   }
 
-  /// Gives input j of each row the step nearest to `base + factor * pull`.
+  /// Gives input j of each row the code nearest to `base + factor * pull`.
   void snap(int64_t j, const float* base, const float* pull, float factor) {
-    const float* scales = scales_.row(j / block_);
-    const float* lowest = lowest_.row(j / block_);
-    const float* highest = highest_.row(j / block_);
-    float* __restrict steps = steps_.row(j);
-    for (int64_t i = 0; i < rows_; ++i) steps[i] = (base[i] + factor * pull[i]) / scales[i];
-    if (encoded_.palettes.empty()) {
-      constexpr float kRounder =
-          0x1.8p23F;  // adding it rounds to an integer, and vectorizes anywhere
-      for (int64_t i = 0; i < rows_; ++i)
-        steps[i] = (std::min(highest[i], std::max(lowest[i], steps[i])) + kRounder) - kRounder;
-    } else {
-      for (int64_t i = 0; i < rows_; ++i) steps[i] = nearest(palette(i), steps[i]);
-    }
-    for (int64_t i = 0; i < rows_; ++i) error_.row(j)[i] = target_.row(j)[i] - steps[i] * scales[i];
+    for (int64_t i = 0; i < rows_; ++i) wanted_[i] = base[i] + factor * pull[i];
+    codec_.nearest_codes(encoding_, groups_at(j), wanted_, &codes_[j * rows_]);
+    update_error(j);
   }
 
-  static float nearest(std::span<const float> entries, float value) {
-    size_t at = 0;
-    for (size_t half = entries.size() / 2; half > 0; half /= 2)
-      at += 2 * value > entries[at + half - 1] + entries[at + half] ? half : 0;
-    return entries[at];
+  void update_error(int64_t j) {
+    float* error = error_.row(j);
+    codec_.decode(encoding_, groups_at(j), &codes_[j * rows_], {error, wanted_.size()});
+    std::transform(target_.row(j), target_.row(j) + rows_, error, error, std::minus());
   }
 
   /// Returns by how much the scale changed.
-  float refit_scale(int64_t first, int64_t i, Block gradient, Block response) {
+  float refit_scale(int64_t first, int64_t i, const Dense& steps, Block gradient, Block response) {
     float slope = 0;
     float curvature = 0;
     for (int64_t j = 0; j < block_; ++j) {
-      slope += steps_.row(first + j)[i] * gradient(j, i);
-      curvature += steps_.row(first + j)[i] * response(j, i);
+      slope += steps.row(j)[i] * gradient(j, i);
+      curvature += steps.row(j)[i] * response(j, i);
     }
-    const float old = scales_.row(first / block_)[i];
+    const float old = scales_[first / block_ * rows_ + i];
     const float scale = rounded_to(encoding_.table_type, old + slope / curvature);
     // A large scale was chosen to keep products finite, and no scale may change its sign.
     if (!(scale / old > 0.5F && scale / old < 2 && std::abs(scale) < 32)) return 0;
-    set_scale(first / block_, i, encoded_.scales[table_index(first / block_, i)] = scale);
-    for (int64_t j = first; j < first + block_; ++j)
-      error_.row(j)[i] = target_.row(j)[i] - steps_.row(j)[i] * scale;
+    scales_[first / block_ * rows_ + i] = encoded_.scales[table_index(first / block_, i)] = scale;
     return scale - old;
   }
 
   const Metric& metric_;
   Encoded& encoded_;
   const Encoding& encoding_;
+  const Codec& codec_;
   const int64_t first_row_;
   const int64_t rows_;
   const int64_t columns_;
   const int64_t block_;  // the columns that share a scale
   Dense target_;
   Dense error_;
-  Dense steps_;  // decoded values, in units of their scale
-  Dense scales_;
-  Dense lowest_;
-  Dense highest_;
+  std::vector<uint8_t> codes_;
+  std::vector<float> wanted_;
+  std::vector<float> scales_;  // as [block][row], like the next two
+  std::vector<uint8_t> zeros_;
+  std::vector<float> offsets_;
+  int64_t rows_per_palette_;
 };
 
 }  // namespace

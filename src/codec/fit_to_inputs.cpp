@@ -110,7 +110,7 @@ FittedLayer fit_to_inputs(const Tensor& weight, const Encoding& encoding,
   // One grid for a whole weight may be fixed by a rule of its format, so it comes from the weight
   // itself.
   const bool has_one_grid =
-      encoding.scheme.method != Method::Palette && encoding.scheme.grouping == Grouping::Tensor;
+      !encoding.scheme.has_palettes() && encoding.scheme.grouping == Grouping::Tensor;
   Encoding in_matrix_order = encoding;
   in_matrix_order.layout = Layout({layout.rows(), layout.inputs(), layout.taps()}, 0, 1);
   const Tensor moved(DType::Float32, in_matrix_order.layout.shape(),

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <optional>
 
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "codec/codecs.h"
 #include "codec/scheme_names.h"
 
 namespace snugfit {
@@ -30,24 +32,36 @@ std::string_view unaliased(std::string_view name) {
   return name;
 }
 
-std::optional<int64_t> number_after(std::string_view prefix, std::string_view word, int64_t least,
-                                    int64_t most = INT32_MAX) {
+std::optional<int64_t> number_after(std::string_view prefix, std::string_view word) {
   if (!word.starts_with(prefix)) return std::nullopt;
   const auto number = parse_integer(word.substr(prefix.size()));
-  return number && *number >= least && *number <= most ? number : std::nullopt;
+  return number && *number >= 1 && *number <= INT32_MAX ? number : std::nullopt;
+}
+
+/// The scheme with no suffix. Eight bits have little need of blocks.
+Scheme base_scheme(const CodecRow& row, int bits) {
+  if (row.grouping != Grouping::Block) return {row.method, bits, row.grouping};
+  return bits == 8 ? Scheme{row.method, bits, Grouping::Channel}
+                   : Scheme{row.method, bits, Grouping::Block, kDefaultBlock};
+}
+
+std::string base_name(const CodecRow& row, int bits) {
+  return std::string(row.name) + (row.least_bits < row.most_bits ? fmt::to_string(bits) : "");
+}
+
+std::map<std::string, Scheme, std::less<>> base_schemes() {
+  std::map<std::string, Scheme, std::less<>> schemes{
+      {"float32", kFloat32}, {"float16", kFloat16}, {"bfloat16", kBFloat16}};
+  for (const CodecRow& row : codec_table())
+    for (int bits = row.least_bits; bits <= row.most_bits; ++bits)
+      schemes[base_name(row, bits)] = base_scheme(row, bits);
+  return schemes;
 }
 
 std::optional<Scheme> parse_base(std::string_view word) {
-  if (word == "float32") return Scheme{Method::Float, 32};
-  if (word == "float16") return Scheme{Method::Float, 16};
-  if (word == "bfloat16") return kBFloat16;
-  if (word == "ternary") return Scheme{Method::Ternary, 2};
-  if (word == "int8") return Scheme{Method::Affine, 8, Grouping::Channel};
-  if (const auto bits = number_after("int", word, 2, 7))
-    return Scheme{Method::Affine, static_cast<int>(*bits), Grouping::Block, kDefaultBlock};
-  if (const auto bits = number_after("lut", word, 1, 8))
-    return Scheme{Method::Palette, static_cast<int>(*bits)};
-  return std::nullopt;
+  static const auto schemes = base_schemes();
+  const auto found = schemes.find(word);
+  return found != schemes.end() ? std::optional(found->second) : std::nullopt;
 }
 
 bool apply_suffix(std::string_view word, Scheme& scheme, int& groupings) {
@@ -56,17 +70,17 @@ bool apply_suffix(std::string_view word, Scheme& scheme, int& groupings) {
     scheme.group_size = size;
     return ++groupings == 1;
   };
-  if (scheme.method == Method::Float) return false;
+  if (scheme.is_float()) return false;
   if (word == "tensor") return group(Grouping::Tensor, 0);
-  if (scheme.method == Method::Palette) {
-    if (const auto size = number_after("g", word, 1)) return group(Grouping::Channels, *size);
+  if (scheme.has_palettes()) {
+    if (const auto size = number_after("g", word)) return group(Grouping::Channels, *size);
     scheme.channel_scales = true;
     return word == "scaled";
   }
   if (word == "channel") return group(Grouping::Channel, 0);
-  if (const auto size = number_after("b", word, 1)) return group(Grouping::Block, *size);
+  if (const auto size = number_after("b", word)) return group(Grouping::Block, *size);
   scheme.asymmetric = true;
-  return word == "asym" && scheme.method == Method::Affine;
+  return word == "asym" && scheme.is_integer();
 }
 
 std::optional<Scheme> parse_words(std::string_view text) {
@@ -88,9 +102,8 @@ std::string suggestion_for(const std::string& text) {
   std::string dashed = text;
   std::ranges::replace(dashed, '_', '-');
   if (parse_words(dashed)) return did_you_mean(text, {dashed});
-  std::vector<std::string> bases{"float32", "float16", "bfloat16", "fp32", "fp16", "ternary"};
-  for (int bits = 1; bits <= 8; ++bits)
-    for (const char* method : {"int", "lut"}) bases.push_back(fmt::format("{}{}", method, bits));
+  std::vector<std::string> bases{"fp32", "fp16"};
+  for (const auto& [name, scheme] : base_schemes()) bases.push_back(name);
   std::vector<std::string> known = variant_names();
   for (const std::string& base : bases)
     for (const char* group : {"", "-channel", "-tensor", "-b16", "-b32", "-b64", "-b128", "-g16"})
@@ -126,21 +139,19 @@ Scheme parse_scheme(std::string_view text) {
 bool names_group_size(std::string_view text) {
   const std::string lower = lowercase(trimmed(text));
   return std::ranges::any_of(split(lower, '-'), [](std::string_view word) {
-    return number_after("b", word, 1) || number_after("g", word, 1);
+    return number_after("b", word) || number_after("g", word);
   });
 }
 
 std::string format_as(const Scheme& scheme) {
   if (scheme == kBFloat16) return "bfloat16";
-  if (scheme.method == Method::Float) return fmt::format("float{}", scheme.bits);
-  const bool affine = scheme.method == Method::Affine;
-  std::string text = scheme.method == Method::Ternary
-                         ? "ternary"
-                         : fmt::format("{}{}", affine ? "int" : "lut", scheme.bits);
+  if (scheme.is_float()) return fmt::format("float{}", scheme.bits);
+  std::string text = base_name(row_of(scheme), scheme.bits);
+  const bool is_usual = scheme.grouping == base_scheme(row_of(scheme), scheme.bits).grouping;
   if (scheme.grouping == Grouping::Block) text += fmt::format("-b{}", scheme.group_size);
   if (scheme.grouping == Grouping::Channels) text += fmt::format("-g{}", scheme.group_size);
-  if (scheme.grouping == Grouping::Channel && scheme.bits != 8) text += "-channel";
-  if (scheme.grouping == Grouping::Tensor && affine) text += "-tensor";
+  if (scheme.grouping == Grouping::Channel && !is_usual) text += "-channel";
+  if (scheme.grouping == Grouping::Tensor && !is_usual) text += "-tensor";
   if (scheme.asymmetric) text += "-asym";
   if (scheme.channel_scales) text += "-scaled";
   return text;

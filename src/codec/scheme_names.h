@@ -8,7 +8,11 @@
 
 namespace snugfit {
 
+constexpr Scheme kFloat32{.bits = 32};
+constexpr Scheme kFloat16{.bits = 16};
 constexpr Scheme kBFloat16{.bits = 16, .is_bfloat = true};
+constexpr Scheme kInt8{Method::Affine, 8, Grouping::Channel};
+constexpr Scheme kTernary{Method::Ternary, 2};
 
 /// The names of a sweep's default variants, which `parse_scheme` also reads.
 std::vector<std::string> variant_names();

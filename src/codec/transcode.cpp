@@ -37,14 +37,14 @@ void transcode_grids(const WeightCodes& stored, std::span<uint8_t> codes, Encode
   const size_t group_size = codes.size() / zeros.size();
   for (size_t i = 0; i < zeros.size(); ++i) {
     // A grid with a negative scale is the mirror image of one with a positive scale.
-    const bool mirrors = encoded.scales[i] < 0 && !encoding.signed_scales;
+    const bool mirrors = encoded.scales[i] < 0 && encoding.table_form != TableForm::SignedScales;
     const int sign = mirrors ? -1 : 1;
     const int start = mirrors ? encoding.levels() - 1 - shift : shift;
     encoded.scales[i] *= static_cast<float>(sign);
     encoded.zeros.push_back(start + sign * static_cast<int>(zeros[i]));
     for (uint8_t& code : codes.subspan(i * group_size, group_size)) code = start + sign * code;
   }
-  if (encoding.free_offsets) encoded.offsets.resize(zeros.size());
+  if (encoding.table_form == TableForm::FreeOffsets) encoded.offsets.resize(zeros.size());
 }
 
 /// Each palette comes out sorted, as those of our own encoder are.
@@ -74,7 +74,8 @@ void transcode_palettes(const WeightCodes& stored, std::span<uint8_t> codes, Enc
     for (uint8_t& code : codes.first(group_size)) code = new_codes[code];
     codes = codes.subspan(group_size);
   }
-  if (const float step = peak_of(encoded.palettes) / INT8_MAX; encoding.byte_palette && step > 0)
+  if (const float step = peak_of(encoded.palettes) / INT8_MAX;
+      encoding.table_form == TableForm::BytePalette && step > 0)
     for (float& entry : encoded.palettes) entry = std::round(entry / step) * step;
 }
 
@@ -84,8 +85,8 @@ bool is_finite(const Tensor& table) { return std::isfinite(peak_of(to_floats(tab
 
 std::optional<Scheme> scheme_of(const WeightCodes& stored, const Layout& layout) {
   Scheme scheme{stored.method, stored.bits};
-  if (stored.method == Method::Float) return scheme;
-  if (stored.method == Method::Palette) {
+  if (scheme.is_float()) return scheme;
+  if (scheme.has_palettes()) {
     if (!divides(stored.scales, layout, layout.rows(), 1) ||
         !divides(stored.palette_numbers, layout, layout.rows(), 1))
       return std::nullopt;
@@ -115,19 +116,21 @@ std::optional<Scheme> scheme_of(const WeightCodes& stored, const Layout& layout)
 bool can_transcode(const WeightCodes& stored, const Encoding& encoding) {
   const Scheme& scheme = encoding.scheme;
   const Layout& layout = encoding.layout;
-  const bool same_method = stored.method == scheme.method ||
-                           (stored.method == Method::Ternary && scheme.method == Method::Affine);
-  if (!same_method || stored.bits > scheme.bits || stored.codes.shape() != layout.shape())
+  const Scheme kind{stored.method};
+  const bool same_codes =
+      kind.codes() == scheme.codes() || (kind.is_ternary() && scheme.is_integer());
+  if (!same_codes || stored.bits > scheme.bits || stored.codes.shape() != layout.shape())
     return false;
   const std::optional<Scheme> own = scheme_of(stored, layout);
   if (!own || !is_finite(stored.scales)) return false;
-  if (scheme.method == Method::Palette) {
+  if (scheme.has_palettes()) {
     // Rounding 256 entries to bytes would merge many of them.
-    return !(encoding.byte_palette && stored.bits == 8) && is_finite(stored.palettes) &&
-           (scheme.channel_scales || !own->channel_scales) &&
+    return !(encoding.table_form == TableForm::BytePalette && stored.bits == 8) &&
+           is_finite(stored.palettes) && (scheme.channel_scales || !own->channel_scales) &&
            divides(stored.palette_numbers, layout, encoding.palette_count(), 1);
   }
-  const bool mirrors = !encoding.signed_scales && std::ranges::min(to_floats(stored.scales)) < 0;
+  const bool mirrors = encoding.table_form != TableForm::SignedScales &&
+                       std::ranges::min(to_floats(stored.scales)) < 0;
   return divides(stored.scales, layout, encoding.scale_rows(), encoding.scale_columns()) &&
          (scheme.asymmetric || !(own->asymmetric || mirrors));
 }
@@ -141,7 +144,7 @@ Encoded transcode(const WeightCodes& stored, const Encoding& encoding) {
   const Buffer codes(stored.codes.count());
   std::ranges::copy(permuted(stored.codes, encoding.layout.order()).bytes().span(), codes.data());
   Encoded encoded{.encoding = encoding, .codes = codes.share()};
-  if (encoding.scheme.method == Method::Palette)
+  if (encoding.scheme.has_palettes())
     transcode_palettes(stored, codes.as<uint8_t>(), encoded);
   else
     transcode_grids(stored, codes.as<uint8_t>(), encoded);

@@ -44,6 +44,11 @@ Constant compressed_constant(std::string name, Tensor decoded, const Scheme& sch
   return constant;
 }
 
+CheckpointWriter::CheckpointWriter(ModelPtr model, std::string_view format, Capabilities declared)
+    : Writer(std::move(declared)),
+      model_(std::move(model)),
+      same_format_(model_->format == format) {}
+
 Encoding CheckpointWriter::encoding_for(const Constant& weight, const Scheme& scheme,
                                         const Magnitudes& magnitudes) const {
   const Layout layout(weight.values.shape(), 0, 1);
@@ -54,7 +59,7 @@ Encoding CheckpointWriter::encoding_for(const Constant& weight, const Scheme& sc
           .layout = layout,
           .table_type = halves ? DType::Float16 : DType::Float32,
           .decoded_type = weight.values.dtype(),
-          .signed_scales = fitted.bits < 8};
+          .table_form = capabilities.form_of(scheme).table_form};
 }
 
 std::vector<EntryGroup> CheckpointWriter::entry_groups(const std::vector<Assignment>& assignments,

@@ -35,10 +35,8 @@ struct EntryGroup {
 
 class CheckpointWriter : public Writer {
  public:
-  CheckpointWriter(ModelPtr model, std::string_view format)
-      : model_(std::move(model)), same_format_(model_->format == format) {}
+  CheckpointWriter(ModelPtr model, std::string_view format, Capabilities declared);
 
-  bool is_checkpoint() const final { return true; }
   bool can_keep(const Constant& /*constant*/) const override { return same_format_; }
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& magnitudes) const override;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,10 @@
 #include "model/version.h"
 
 namespace snugfit {
+
+/// A constant's place in the list of the model that is written. Plans, fits, drafts and checks all
+/// go by it, and names are left to people and their rules.
+using WeightId = size_t;
 
 /// A range of one of an output's files.
 struct Slot {
@@ -64,6 +70,9 @@ class Draft {
 
   /// For each constant of the model, the bytes of its values, scales and palettes.
   std::vector<int64_t> constant_bytes;
+  /// For the constants that the files do not name as the model does: the name there, or none if
+  /// it does not tell the constant from others.
+  std::map<WeightId, std::optional<std::string>> stored_names;
   Version minimum_os;
   Version minimum_runtime;  ///< as in `Model`
   std::vector<std::string> warnings;

@@ -22,6 +22,7 @@ struct FormatSettings {
   std::string extra;
   std::string biz_code;
   bool standard_ops = false;
+  bool weight_only = false;
 };
 
 /// How a format takes a Graph. The graph arrives simplified, fused, narrowed to `precision` and

@@ -54,7 +54,7 @@ std::vector<Constant> list_plain_constants(const Graph& graph) {
 /// A scheme's name where one fits, and else the type of the codes.
 std::string label_of(const Constant& weight, const Tensor& codes) {
   const std::optional<WeightCodes> stored = codes_of(weight.values);
-  if (!stored || stored->method != Method::Affine) return std::string(name_of(codes.dtype()));
+  if (!stored || !Scheme{stored->method}.is_integer()) return std::string(name_of(codes.dtype()));
   const std::optional<Scheme> scheme = scheme_of(*stored, weight.weight_layout());
   return scheme ? format_as(*scheme)
                 : fmt::format("int{} with {} scales", stored->bits,

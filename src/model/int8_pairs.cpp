@@ -32,7 +32,7 @@ Constant pair_constant(const std::string& name, const Tensor& codes, const Tenso
         fmt::format("\"{}.s\" has the shape [{}], so it scales columns, as in torch; a scale for "
                     "each row has the shape [rows, 1]",
                     name, scales.count()));
-  const Scheme scheme{Method::Affine, 8, scales.count() > 1 ? Grouping::Channel : Grouping::Tensor};
+  const Scheme scheme = parse_scheme(scales.count() > 1 ? "int8" : "int8-tensor");
   Constant constant =
       compressed_constant(name, shift_and_scale(codes, scales.reshaped(table), {}, DType::Float32),
                           scheme, {{".q", codes}, {".s", scales}});
@@ -78,19 +78,19 @@ void add_tensors_and_int8_pairs(const std::vector<NamedTensor>& tensors, Model& 
   }
 }
 
-void Int8PairWriter::require_storable(const Scheme& scheme) const {
-  if (scheme.method == Method::Float || (scheme.method == Method::Affine && scheme.bits == 8 &&
-                                         !scheme.asymmetric && !scheme.has_group_size()))
-    return;
-  fail(
-      ".{} cannot store {}; it has float32, float16, int8 and int8-tensor, while .safetensors has "
-      "every scheme",
-      format_, scheme);
-}
-
-std::optional<DType> Int8PairWriter::plain_float_type(bool encodes_weights) const {
-  return encodes_weights ? std::optional(DType::Float16) : std::nullopt;
-}
+Int8PairWriter::Int8PairWriter(ModelPtr model, std::string_view format,
+                               std::vector<DType> missing_floats)
+    : CheckpointWriter(
+          std::move(model), format,
+          {.forms =
+               {{Codes::None},
+                {Codes::Integers, {8}, {Grouping::Tensor, Grouping::Channel}, /*is_basic=*/true}},
+           .name = fmt::format(".{}", format),
+           .schemes = "float32, float16, int8 and int8-tensor, while .safetensors has every scheme",
+           .is_checkpoint = true,
+           .missing_floats = std::move(missing_floats),
+           .float_beside_codes = DType::Float16}),
+      format_(format) {}
 
 std::vector<Entry> Int8PairWriter::encoded_entries(const Encoding& encoding) const {
   return {{".q", DType::Int8, encoding.layout.shape()},

@@ -11,11 +11,7 @@ void add_tensors_and_int8_pairs(const std::vector<NamedTensor>& tensors, Model& 
 
 class Int8PairWriter : public CheckpointWriter {
  public:
-  Int8PairWriter(ModelPtr model, std::string_view format)
-      : CheckpointWriter(std::move(model), format), format_(format) {}
-
-  void require_storable(const Scheme& scheme) const final;
-  std::optional<DType> plain_float_type(bool encodes_weights) const final;
+  Int8PairWriter(ModelPtr model, std::string_view format, std::vector<DType> missing_floats = {});
 
  protected:
   /// Throws if a reader would take a plain tensor for half of a pair.

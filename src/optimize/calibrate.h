@@ -23,10 +23,10 @@ class KeptEncoded {
   Tensor codes_;
 };
 
-/// A plan's weights, fitted to data. Both maps are by the constant's index.
+/// A plan's weights, fitted to data. Both maps are by the constant's id.
 struct Calibrated {
-  std::map<size_t, KeptEncoded> weights;
-  std::map<size_t, Tensor> biases;
+  std::map<WeightId, KeptEncoded> weights;
+  std::map<WeightId, Tensor> biases;
   CalibrationResult result;
 };
 

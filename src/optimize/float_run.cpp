@@ -20,6 +20,19 @@ namespace snugfit {
 namespace {
 
 constexpr size_t kMostProbes = 24;
+/// An error that is measured on this many tokens, frames or pictures is steady enough.
+constexpr int64_t kProbePositions = 400;
+
+/// How many tokens, frames or pictures an output tells of. Each is one of its rows, but a waveform
+/// is a single long row that stands for the frames of a sentence.
+int64_t positions_in(const Tensor& output) {
+  constexpr int64_t kShortestWaveform = 1 << 14;
+  constexpr int64_t kFramesInSentence = 150;
+  const int64_t width = output.rank() > 0 ? output.shape().back() : 1;
+  const bool is_waveform = width > kShortestWaveform && width == output.count();
+  return output.count() / std::clamp<int64_t>(width, 1, 1 << 16) +
+         (is_waveform ? kFramesInSentence : 0);
+}
 
 /// The error as `squared_error`, and what it is a share of as `squared_signal`.
 ErrorSums output_error(const Tensor& expected, const Tensor& actual, const OutputTraits& traits) {
@@ -72,16 +85,8 @@ FloatRun::FloatRun(Graph graph, const Model& model, FittedSamples samples, Fitte
   for (const auto& [name, value] : expected_.front())
     if (is_numeric(value.dtype())) traits_[name] = kinds.of(name, value);
 
-  // Enough for several hundred positions or, for a classifier, for that many samples.
-  int64_t rows = 0;
-  for (; probe_count_ < expected_.size() && (rows < 400 || probe_count_ < 1); ++probe_count_) {
-    const Tensor& output = expected_[probe_count_].at(graph_.main.outputs.front());
-    rows += output.count() /
-            std::max<int64_t>(
-                output.rank() > 0 ? std::min<int64_t>(output.shape().back(), 1 << 16) : 1, 1);
-    if (output.count() > 1 << 14 && output.rank() > 0 && output.shape().back() == output.count())
-      rows += 150;  // a waveform
-  }
+  for (int64_t positions = 0; probe_count_ < expected_.size() && positions < kProbePositions;)
+    positions += positions_in(expected_[probe_count_++].at(graph_.main.outputs.front()));
 }
 
 void FloatRun::fix_roundings(const std::vector<std::string>& names,

@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "base/floats.h"
+#include "codec/scheme_names.h"
 #include "codec/transcode.h"
-#include "optimize/survey.h"
+#include "optimize/statistics.h"
 
 namespace snugfit {
 namespace {
@@ -13,20 +14,21 @@ namespace {
 /// With smaller blocks, the scales would take more room than int8 codes do.
 constexpr int64_t kSmallestBlock = 4;
 
-/// From the smallest to the largest.
+/// The schemes that might take these codes, from the smallest to the largest.
 std::vector<Scheme> schemes_to_try(Scheme own) {
   std::vector<Scheme> schemes{own};
-  if (own.method == Method::Ternary) own.method = Method::Affine;
+  if (own.is_ternary()) own.method = kInt8.method;
   for (; own.bits <= 8; ++own.bits) {
     schemes.push_back(own);
-    if (own.method != Method::Affine) continue;
+    if (!own.is_integer()) continue;
     schemes.push_back(own);
     schemes.back().asymmetric = true;
   }
   return schemes;
 }
 
-/// These make a writer choose fp16 for the tables only if that changes none of their entries.
+/// These magnitudes make a writer choose fp16 for the tables only if that changes none of their
+/// entries.
 Magnitudes magnitudes_for(const WeightCodes& stored) {
   const std::vector<float> scales = to_floats(stored.scales);
   std::vector<float> halves = scales;
@@ -43,36 +45,27 @@ Decision keep_codes(const Constant& weight, const WeightCodes& stored, const Wri
   if (own && !has_tiny_blocks) {
     const Magnitudes magnitudes = magnitudes_for(stored);
     for (const Scheme& scheme : schemes_to_try(*own)) {
-      if (!can_store(writer, scheme)) continue;
+      if (!writer.capabilities.can_store(scheme)) continue;
       const Encoding encoding = writer.encoding_for(weight, scheme, magnitudes);
       if (can_transcode(stored, encoding))
         return {.action = Action::Encode,
                 .encoding = encoding,
-                .note = encoding.byte_palette ? "keeps its codes, with its palette rounded to int8"
-                                              : "compressed already, so it keeps its codes",
+                .note = encoding.table_form == TableForm::BytePalette
+                            ? "keeps its codes, with its palette rounded to int8"
+                            : "compressed already, so it keeps its codes",
                 .compresses = true};
     }
   }
-  const Survey values = survey(weight);
+  const Statistics values = statistics_of(weight);
   if (!values.finite)
     return {.warning = fmt::format("\"{}\" holds NaN or infinity, so it is no longer compressed",
                                    weight.name)};
-  const Scheme int8{Method::Affine, 8, Grouping::Channel};
   return {
       .action = Action::Encode,
-      .encoding = writer.encoding_for(weight, int8, values.magnitudes),
+      .encoding = writer.encoding_for(weight, kInt8, values.magnitudes),
       .warning = fmt::format("this format cannot hold {} of \"{}\", so it is rounded to int8",
                              own ? fmt::format("the {} codes", *own) : "the scales", weight.name),
       .compresses = true};
-}
-
-bool can_store(const Writer& writer, const Scheme& scheme) {
-  try {
-    writer.require_storable(scheme);
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
 }
 
 }  // namespace snugfit

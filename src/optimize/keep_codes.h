@@ -10,6 +10,4 @@ namespace snugfit {
 /// rounded again to int8, with a warning.
 Decision keep_codes(const Constant& weight, const WeightCodes& stored, const Writer& writer);
 
-bool can_store(const Writer& writer, const Scheme& scheme);
-
 }  // namespace snugfit

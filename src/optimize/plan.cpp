@@ -17,12 +17,8 @@
 namespace snugfit {
 namespace {
 
-constexpr Scheme kFloat32{Method::Float, 32};
-constexpr Scheme kFloat16{Method::Float, 16};
-constexpr Scheme kInt8{Method::Affine, 8, Grouping::Channel};
-
 /// The scheme that was asked for one constant.
-struct Wish {
+struct Request {
   Scheme scheme = kFloat32;
   const Rule* rule = nullptr;
   std::string note;
@@ -62,24 +58,27 @@ class RuleIndex {
 
 class Planner {
  public:
-  Planner(const Model& model, const Writer& writer, const PlanRequest& request, Surveys& surveys)
+  Planner(const Model& model, const Writer& writer, const PlanRequest& request,
+          StatisticsCache& statistics)
       : model_(model),
         writer_(writer),
+        format_(writer.capabilities),
         request_(request),
-        surveys_(surveys),
+        statistics_(statistics),
         rule_index_(request.rules.rules),
         matched_(request.rules.rules.size()) {
-    const std::optional<Scheme> native = writer.native_scheme();
+    const std::optional<Scheme> native = format_.native_scheme;
     scheme_ = request.rules.scheme.value_or(native.value_or(request.compress ? kInt8 : kFloat32));
     must_be_lossless_ = native && !request.rules.scheme;
     require_storable(scheme_);
-    bool encodes = scheme_.method != Method::Float;
+    bool encodes = !scheme_.is_float();
     for (const Rule& rule : request.rules.rules) {
       in_context(rule.origin, [&] { require_storable(rule.scheme); });
-      encodes = encodes || rule.scheme.method != Method::Float;
+      encodes = encodes || !rule.scheme.is_float();
     }
-    plain_type_ = request.precision && writer.is_checkpoint() ? request.precision
-                                                              : writer.plain_float_type(encodes);
+    if (encodes) plain_type_ = format_.float_beside_codes;
+    if (format_.only_float) plain_type_ = format_.only_float;
+    if (request.precision && format_.is_checkpoint) plain_type_ = request.precision;
   }
 
   Plan run() {
@@ -96,145 +95,140 @@ class Planner {
 
  private:
   void require_storable(const Scheme& scheme) const {
-    const bool has_bfloat16 = writer_.is_checkpoint() && !writer_.has_one_float_type() &&
-                              writer_.storable_float(DType::BFloat16) == DType::BFloat16;
-    if (scheme == kBFloat16 && !has_bfloat16)
-      fail("only .safetensors and .pt can store bfloat16; float16 has the same size");
-    writer_.require_storable(scheme == kBFloat16 ? kFloat16 : scheme);
+    if (const std::string refusal = format_.refusal(scheme); !refusal.empty()) fail("{}", refusal);
   }
 
   bool can_apply(const Scheme& scheme, const Constant& constant, bool by_name) const {
     if (constant.is_weight() || (by_name && constant.layout)) return true;
-    return scheme.method == Method::Float && is_float(constant.values.dtype()) &&
-           (writer_.is_checkpoint() || scheme == kFloat32);
+    return scheme.is_float() && is_float(constant.values.dtype()) &&
+           (format_.is_checkpoint || scheme == kFloat32);
   }
 
-  /// Of the wishes for a constant's several names, the widest.
-  Wish wish_for(const Constant& constant) {
-    std::vector<Wish> wishes;
+  /// A constant may have several names. It gets the widest scheme that was asked for any of them.
+  Request request_for(const Constant& constant) {
+    std::vector<Request> requests;
     const auto add = [&](const std::string& name) {
-      Wish wish{can_apply(scheme_, constant, false) ? scheme_ : kFloat32};
+      Request asked{can_apply(scheme_, constant, false) ? scheme_ : kFloat32};
       for (const size_t i : rule_index_.candidates(name)) {
         const Rule& rule = request_.rules.rules[i];
         if (!rule.matches(name, request_.model_names) ||
             !can_apply(rule.scheme, constant, rule.names(name)))
           continue;
         matched_[i] = true;
-        wish = {rule.scheme, &rule};
+        asked = {rule.scheme, &rule};
       }
-      wishes.push_back(wish);
+      requests.push_back(asked);
     };
     add(constant.name);
     std::ranges::for_each(constant.aliases, add);
-    Wish widest = std::ranges::max(wishes, {},
-                                   [](const Wish& wish) { return wish.scheme.information_bits(); });
-    if (std::ranges::count(wishes, widest.scheme, &Wish::scheme) != std::ssize(wishes))
+    Request widest = std::ranges::max(
+        requests, {}, [](const Request& asked) { return asked.scheme.information_bits(); });
+    if (std::ranges::count(requests, widest.scheme, &Request::scheme) != std::ssize(requests))
       widest.note =
           fmt::format("its names were given different schemes; {} is the widest", widest.scheme);
     return widest;
   }
 
-  Decision decide(size_t index) {
-    const Constant& constant = model_.constants[index];
+  Decision decide(WeightId id) {
+    const Constant& constant = model_.constants[id];
     const bool stays = is_foreign(model_, constant);
     if (!is_float(constant.values.dtype()) && !stays) return {};
-    const Wish wish = wish_for(constant);
+    const Request asked = request_for(constant);
     if (stays) return as_stored(constant);
-    Decision decision = decide(index, wish);
-    decision.is_fixed = wish.rule != nullptr;
-    if (decision.note.empty()) decision.note = wish.note;
+    Decision decision = decide(id, asked);
+    decision.is_fixed = asked.rule != nullptr;
+    if (decision.note.empty()) decision.note = asked.note;
     if (decision.note.empty() && request_.compress && !decision.compresses)
       decision.note = constant.why_not_weight;
     return decision;
   }
 
-  Decision decide(size_t index, const Wish& wish) {
-    const Constant& constant = model_.constants[index];
-    const std::optional<WeightCodes> stored = codes_to_keep(constant, wish);
-    if (!stored)
-      return wish.scheme.method == Method::Float ? as_floats(index, wish, {})
-                                                 : encoded(index, wish);
-    if (stored->method == Method::Float) return as_floats(index, {kFloat16}, {});
+  Decision decide(WeightId id, const Request& asked) {
+    const Constant& constant = model_.constants[id];
+    const std::optional<WeightCodes> stored = codes_to_keep(constant, asked);
+    if (!stored) return asked.scheme.is_float() ? as_floats(id, asked, {}) : encoded(id, asked);
+    if (Scheme{stored->method}.is_float()) return as_floats(id, {kFloat16}, {});
     return keep_codes(constant, *stored, writer_);
   }
 
   /// A weight that came compressed into a graph stays so, unless fewer bits or float32 are asked
   /// for. The writer keeps those that have a `compression` as they are.
-  std::optional<WeightCodes> codes_to_keep(const Constant& constant, const Wish& wish) const {
+  std::optional<WeightCodes> codes_to_keep(const Constant& constant, const Request& asked) const {
     const bool asks_for_floats =
-        wish.rule != nullptr ? wish.scheme == kFloat32 : request_.rules.scheme == kFloat32;
-    if (writer_.is_checkpoint() || constant.compression || !constant.layout || asks_for_floats)
+        asked.rule != nullptr ? asked.scheme == kFloat32 : request_.rules.scheme == kFloat32;
+    if (format_.is_checkpoint || constant.compression || !constant.layout || asks_for_floats)
       return std::nullopt;
     std::optional<WeightCodes> stored = codes_of(constant.values);
-    if (stored && stored->information_bits() > wish.scheme.information_bits()) stored.reset();
+    if (stored && stored->information_bits() > asked.scheme.information_bits()) stored.reset();
     return stored;
   }
 
   /// Only a format that lacks the type changes it, and then to a wider one.
   Decision as_stored(const Constant& constant) const {
     const DType own = constant.values.dtype();
-    const DType dtype = is_float(own) ? writer_.storable_float(own) : own;
+    const DType dtype = is_float(own) ? format_.storable_float(own) : own;
     return {.action = dtype == own ? Action::Keep : Action::Cast,
             .dtype = dtype,
             .note = constant.why_not_weight};
   }
 
   /// Whether float16 scales will do depends on the blocks, and a format may choose other blocks.
-  Encoding encoding_for(size_t index, const Scheme& scheme, const Survey& survey) {
-    const Constant& constant = model_.constants[index];
-    const Scheme fitted = writer_.encoding_for(constant, scheme, survey.magnitudes).scheme;
-    return writer_.encoding_for(constant, scheme, surveys_.of(index, fitted).magnitudes);
+  Encoding encoding_for(WeightId id, const Scheme& scheme, const Statistics& values) {
+    const Constant& constant = model_.constants[id];
+    const Scheme fitted = writer_.encoding_for(constant, scheme, values.magnitudes).scheme;
+    return writer_.encoding_for(constant, scheme, statistics_.of(id, fitted).magnitudes);
   }
 
-  Decision encoded(size_t index, const Wish& wish) {
-    const Constant& constant = model_.constants[index];
+  Decision encoded(WeightId id, const Request& asked) {
+    const Constant& constant = model_.constants[id];
     if (constant.compression && writer_.can_keep(constant) &&
-        constant.information_bits() <= wish.scheme.information_bits()) {
+        constant.information_bits() <= asked.scheme.information_bits()) {
       if (constant.stored_bytes == constant.values.size_bytes())
         return {.note = "the graph rounds it already, so its codes are stored", .compresses = true};
       return {.note = "compressed already, and no wider than was asked for"};
     }
-    if (std::string obstacle = writer_.obstacle(constant, wish.scheme); !obstacle.empty())
-      return as_floats(index, {}, std::move(obstacle));
-    const Survey& survey = surveys_.of(index, fit_groups(wish.scheme, constant.weight_layout()));
-    if (!survey.finite || (!survey.exact_kind.empty() && !wish.overrides_protection()))
-      return as_floats(index, {}, exactness(survey));
+    if (std::string obstacle = writer_.obstacle(constant, asked.scheme); !obstacle.empty())
+      return as_floats(id, {}, std::move(obstacle));
+    const Statistics& values =
+        statistics_.of(id, fit_groups(asked.scheme, constant.weight_layout()));
+    if (!values.finite || (!values.exact_kind.empty() && !asked.overrides_protection()))
+      return as_floats(id, {}, exactness(values));
 
-    Decision decision{Action::Encode, encoding_for(index, wish.scheme, survey)};
+    Decision decision{Action::Encode, encoding_for(id, asked.scheme, values)};
     decision.compresses = true;
     const Encoding& encoding = decision.encoding;
-    if (must_be_lossless_ && wish.rule == nullptr &&
+    if (must_be_lossless_ && asked.rule == nullptr &&
         !ternary_magnitude(Matrix(constant.values, encoding.layout)))
       fail(
           "is not ternary, and ternarizing ruins a model that was not trained for it; "
           "pass --scheme ternary to do so all the same");
-    if (!survey.exact_kind.empty())
+    if (!values.exact_kind.empty())
       decision.warning = fmt::format("\"{}\" looks like {}, and is compressed only because of {}",
-                                     constant.name, survey.exact_kind, wish.rule->origin);
-    if (encoding.scheme != wish.scheme && wish.scheme.has_group_size()) {
-      const bool blocks = wish.scheme.grouping != Grouping::Channels;
-      decision.note = fmt::format("{} does not fit its {} {}", wish.scheme,
+                                     constant.name, values.exact_kind, asked.rule->origin);
+    if (encoding.scheme != asked.scheme && asked.scheme.has_group_size()) {
+      const bool blocks = asked.scheme.grouping != Grouping::Channels;
+      decision.note = fmt::format("{} does not fit its {} {}", asked.scheme,
                                   blocks ? encoding.layout.inputs() : encoding.layout.rows(),
                                   blocks ? "inputs" : "channels");
-      if (wish.rule != nullptr && wish.rule->exact_groups)
-        fail("{}, which {} asks for; try {}", decision.note, wish.rule->origin, encoding.scheme);
+      if (asked.rule != nullptr && asked.rule->exact_groups)
+        fail("{}, which {} asks for; try {}", decision.note, asked.rule->origin, encoding.scheme);
     }
     return decision;
   }
 
-  static std::string exactness(const Survey& survey) {
-    if (!survey.finite) return "holds NaN or infinity, so it stays exact";
-    return survey.exact_kind.empty() ? "" : fmt::format("{}, so it stays exact", survey.exact_kind);
+  static std::string exactness(const Statistics& values) {
+    if (!values.finite) return "holds NaN or infinity, so it stays exact";
+    return values.exact_kind.empty() ? "" : fmt::format("{}, so it stays exact", values.exact_kind);
   }
 
   /// What narrowing would do beyond rounding, or nothing. In a weight, one tiny value among larger
   /// ones counts for nothing, so only whole channels are looked at.
-  std::string harm_of_narrowing_to(DType dtype, size_t index) {
-    const Constant& constant = model_.constants[index];
+  std::string harm_of_narrowing_to(DType dtype, WeightId id) {
+    const Constant& constant = model_.constants[id];
     const Tensor& values = constant.values;
     if (!constant.is_weight() || std::ranges::max(values.shape()) == values.count())
       return harm_of_narrowing(values, dtype);
-    const Magnitudes& magnitudes = surveys_.of(index, kFloat16).magnitudes;
+    const Magnitudes& magnitudes = statistics_.of(id, kFloat16).magnitudes;
     if (magnitudes.peak > largest_finite(dtype))
       return fmt::format("holds values beyond {}'s range", dtype);
     constexpr float kEightSteps = 0x1p-21F;  // of the smallest float16 values
@@ -243,56 +237,57 @@ class Planner {
                : "";
   }
 
-  std::string reason_to_stay_wide(size_t index, const Wish& wish, DType dtype) {
+  std::string reason_to_stay_wide(WeightId id, const Request& asked, DType dtype) {
     if (bits_of(dtype) == 16) {
-      const Survey& survey = surveys_.of(index, kFloat16);
-      if (!survey.finite || (!survey.exact_kind.empty() && !wish.overrides_protection()))
-        return exactness(survey);
+      const Statistics& values = statistics_.of(id, kFloat16);
+      if (!values.finite || (!values.exact_kind.empty() && !asked.overrides_protection()))
+        return exactness(values);
     }
-    const std::string harm = harm_of_narrowing_to(dtype, index);
+    const std::string harm = harm_of_narrowing_to(dtype, id);
     return harm.empty()
                ? ""
-               : fmt::format("{}, so it stays {}", harm, model_.constants[index].values.dtype());
+               : fmt::format("{}, so it stays {}", harm, model_.constants[id].values.dtype());
   }
 
-  /// For a format that has no wider type. Throws if even the largest value would be lost.
-  std::optional<std::string> note_on_forced_narrowing(size_t index, const Wish& wish, DType dtype) {
-    const Survey& survey = surveys_.of(index, kFloat16);
-    if (!survey.finite) return "holds NaN or infinity, so it is not compressed";
-    if (!survey.exact_kind.empty() && !wish.overrides_protection())
-      return fmt::format("{}, so it is not compressed", survey.exact_kind);
-    const std::string harm = harm_of_narrowing_to(dtype, index);
+  /// Says what narrowing does in a format that has no wider type. Throws if even the largest value
+  /// would be lost.
+  std::optional<std::string> note_on_forced_narrowing(WeightId id, const Request& asked,
+                                                      DType dtype) {
+    const Statistics& values = statistics_.of(id, kFloat16);
+    if (!values.finite) return "holds NaN or infinity, so it is not compressed";
+    if (!values.exact_kind.empty() && !asked.overrides_protection())
+      return fmt::format("{}, so it is not compressed", values.exact_kind);
+    const std::string harm = harm_of_narrowing_to(dtype, id);
     if (harm.empty()) return std::nullopt;
     const std::string note = fmt::format("{}, and this format has no wider type", harm);
-    const float peak = survey.magnitudes.peak;
+    const float peak = values.magnitudes.peak;
     if (!(std::abs(rounded_to(dtype, peak) - peak) <= peak / 100))
       fail("{}; write .safetensors, or leave it out with --drop", note);
     return note;
   }
 
-  /// Plain values, narrowed if that is asked for and safe.
-  Decision as_floats(size_t index, const Wish& wish, std::string note) {
-    const Constant& constant = model_.constants[index];
+  /// Stores plain values, which are narrowed if that is asked for and safe.
+  Decision as_floats(WeightId id, const Request& asked, std::string note) {
+    const Constant& constant = model_.constants[id];
     const DType own = constant.values.dtype();
-    const bool pinned =
-        wish.rule != nullptr && wish.scheme == kFloat32 && !writer_.has_one_float_type();
-    const bool halves = wish.scheme.bits == 16;
+    const bool pinned = asked.rule != nullptr && asked.scheme == kFloat32 && !format_.only_float;
+    const bool halves = asked.scheme.bits == 16;
     DType dtype = pinned ? own : plain_type_.value_or(own);
-    if (halves) dtype = wish.scheme == kBFloat16 ? DType::BFloat16 : DType::Float16;
-    const bool decodes = writer_.is_checkpoint() && !request_.compress;
+    if (halves) dtype = asked.scheme == kBFloat16 ? DType::BFloat16 : DType::Float16;
+    const bool decodes = format_.is_checkpoint && !request_.compress;
     if (constant.compression && !decodes && writer_.can_keep(constant) &&
         constant.information_bits() <= bits_of(dtype))
       return {.note = halves ? "compressed already" : std::move(note)};
 
     if (own != dtype && bits_of(dtype) <= bits_of(own)) {
-      if (writer_.has_one_float_type()) {
-        note = note_on_forced_narrowing(index, wish, dtype).value_or(note);
-      } else if (std::string reason = reason_to_stay_wide(index, wish, dtype); !reason.empty()) {
+      if (format_.only_float) {
+        note = note_on_forced_narrowing(id, asked, dtype).value_or(note);
+      } else if (std::string reason = reason_to_stay_wide(id, asked, dtype); !reason.empty()) {
         dtype = own;
         note = std::move(reason);
       }
     }
-    dtype = writer_.storable_float(dtype);
+    dtype = format_.storable_float(dtype);
     if (dtype == own && !constant.compression) return {.note = std::move(note)};
     return {.action = Action::Cast,
             .dtype = dtype,
@@ -302,8 +297,9 @@ class Planner {
 
   const Model& model_;
   const Writer& writer_;
+  const Capabilities& format_;
   const PlanRequest& request_;
-  Surveys& surveys_;
+  StatisticsCache& statistics_;
   const RuleIndex rule_index_;
   std::vector<std::atomic<bool>> matched_;
   Scheme scheme_;
@@ -314,8 +310,8 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Model& model, const Writer& writer, const PlanRequest& request,
-               Surveys& surveys) {
-  return Planner(model, writer, request, surveys).run();
+               StatisticsCache& statistics) {
+  return Planner(model, writer, request, statistics).run();
 }
 
 }  // namespace snugfit

@@ -6,7 +6,7 @@
 
 #include "model/writer.h"
 #include "optimize/rules.h"
-#include "optimize/survey.h"
+#include "optimize/statistics.h"
 
 namespace snugfit {
 
@@ -17,10 +17,11 @@ struct Decision {
   std::string note;              ///< why it is not simply what was asked for
   std::string warning;
   bool compresses = false;
-  bool is_fixed = false;  ///< by a rule, so that no search changes it
+  bool is_fixed = false;  ///< a rule chose it, so no search changes it
 };
 
-/// What becomes of each constant of a model. It is data, made before any weight is encoded.
+/// What becomes of each constant of a model, by its id. It is data, made before any weight is
+/// encoded.
 struct Plan {
   std::vector<Decision> decisions;
   /// For each rule, whether it matched a tensor that it can apply to.
@@ -31,14 +32,14 @@ struct PlanRequest {
   Rules rules;
   /// If false, weights without a rule are left as floats, and a checkpoint's are decoded.
   bool compress = true;
-  /// Of the floats in a checkpoint that are not encoded.
+  /// The type for the floats of a checkpoint that are not encoded.
   std::optional<DType> precision;
   std::vector<std::string> model_names;
-  /// Keeps to palettes and to scales per channel.
+  /// Whether a search keeps to palettes and to scales for each channel.
   bool neural_engine = false;
 };
 
 Plan make_plan(const Model& model, const Writer& writer, const PlanRequest& request,
-               Surveys& surveys);
+               StatisticsCache& statistics);
 
 }  // namespace snugfit

@@ -7,11 +7,11 @@
 
 namespace snugfit {
 
-/// For each weight that has a probe, by the constant's index: the output error that encoding it
+/// For each weight that has a probe, by its id: the output error that encoding it
 /// alone causes, over the relative squared error of the weight under plain rounding. With
 /// `calibrated`, the probe is rounded as calibration would round it.
-std::map<size_t, double> measure_sensitivities(const FloatRun& run, const Model& model,
-                                               const std::map<size_t, Encoding>& probes,
-                                               bool calibrated, const StepProgress& progress);
+std::map<WeightId, double> measure_sensitivities(const FloatRun& run, const Model& model,
+                                                 const std::map<WeightId, Encoding>& probes,
+                                                 bool calibrated, const StepProgress& progress);
 
 }  // namespace snugfit

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "codec/codec.h"
 #include "pipeline/foreign_listing.h"
-#include "verify/names.h"
 
 namespace snugfit {
 namespace {
@@ -59,29 +58,29 @@ void Job::calibrate(const FloatRun& run, const Monitor& monitor) {
   expect(draft_.size_bytes() == size, "calibration to change values only");
 }
 
-Assignment Job::assign(size_t index) {
-  const Decision& decision = plan_.decisions[index];
-  const Constant& constant = prepared_.model->constants[index];
+Assignment Job::assign(WeightId id) {
+  const Decision& decision = plan_.decisions[id];
+  const Constant& constant = prepared_.model->constants[id];
   const auto where = [&constant] { return fmt::format("tensor \"{}\"", constant.name); };
   Assignment assignment{.action = decision.action, .encoding = decision.encoding};
-  if (calibrated_ && calibrated_->biases.contains(index)) {
-    assignment = {Action::Cast, calibrated_->biases.at(index)};
-  } else if (calibrated_ && calibrated_->weights.contains(index)) {
-    assignment.encode = [this, index, &constant] {
-      const KeptEncoded& kept = calibrated_->weights.at(index);
-      errors_[index] = measure_error(constant.values, kept.decoded());
+  if (calibrated_ && calibrated_->biases.contains(id)) {
+    assignment = {Action::Cast, calibrated_->biases.at(id)};
+  } else if (calibrated_ && calibrated_->weights.contains(id)) {
+    assignment.encode = [this, id, &constant] {
+      const KeptEncoded& kept = calibrated_->weights.at(id);
+      errors_[id] = measure_error(constant.values, kept.decoded());
       return kept.get();
     };
   } else if (decision.action == Action::Encode) {
-    assignment.encode = [this, index, &constant, &decision, where] {
+    assignment.encode = [this, id, &constant, &decision, where] {
       return in_context(where(), [&] {
-        return encode(constant.values, decision.encoding, &errors_[index].emplace());
+        return encode(constant.values, decision.encoding, &errors_[id].emplace());
       });
     };
   } else if (decision.action == Action::Cast) {
     const Tensor& values = constant.values;
     assignment.values =
-        Tensor::deferred(decision.dtype, values.shape(), [this, index, &values, &decision, where] {
+        Tensor::deferred(decision.dtype, values.shape(), [this, id, &values, &decision, where] {
           return in_context(where(), [&] {
             const Tensor source(values.dtype(), values.shape(), values.bytes());
             const Tensor result(decision.dtype, values.shape(),
@@ -90,7 +89,7 @@ Assignment Job::assign(size_t index) {
                 bits_of(result.dtype()) <= bits_of(source.dtype()))
               if (const ErrorSums sums = measure_error(source, result);
                   std::isfinite(sums.relative()))
-                errors_[index] = sums;
+                errors_[id] = sums;
             return result.bytes();
           });
         });
@@ -123,16 +122,13 @@ void Job::check_structure(const Model& written) const {
     counts[constant.name] = constant.values.count();
     for (const std::string& alias : constant.aliases) counts[alias] = constant.values.count();
   }
-  for (const Constant& constant : prepared_.model->constants) {
-    if (format().has_graph && !constant.is_weight()) continue;
-    // A number after '#' only tells apart the like-named constants of a package's functions.
-    auto found = counts.find(constant.name);
-    // Core ML allows fewer characters in a name.
-    for (const char* start : {"", "var_"})
-      if (found == counts.end() && constant.name.find('#') == std::string::npos)
-        found = counts.find(start + as_identifier(constant.name));
-    if (found == counts.end() ? constant.name.find('#') == std::string::npos
-                              : found->second != constant.values.count())
+  for (WeightId id = 0; id < plan_.decisions.size(); ++id) {
+    const Constant& constant = prepared_.model->constants[id];
+    const auto renamed = draft_.stored_names.find(id);
+    const auto name = renamed != draft_.stored_names.end() ? renamed->second : constant.name;
+    if (!name || (format().has_graph && !constant.is_weight())) continue;
+    if (const auto found = counts.find(*name);
+        found == counts.end() || found->second != constant.values.count())
       fail("tensor \"{}\" is missing or has another size", constant.name);
   }
   const auto same_names = [](const std::vector<ModelPort>& a, const std::vector<ModelPort>& b) {
@@ -153,18 +149,18 @@ TensorInfo tensor_info(const Constant& constant) {
           .aliases = constant.aliases};
 }
 
-TensorResult Job::tensor_result(size_t index) const {
-  const Constant& constant = prepared_.model->constants[index];
-  const Decision& decision = plan_.decisions[index];
+TensorResult Job::tensor_result(WeightId id) const {
+  const Constant& constant = prepared_.model->constants[id];
+  const Decision& decision = plan_.decisions[id];
   TensorResult tensor{tensor_info(constant), constant.encoding_label(), constant.stored_bytes,
                       decision.action != Action::Keep};
   if (decision.action == Action::Encode) tensor.encoding = format_as(decision.encoding.scheme);
   if (decision.action == Action::Cast) tensor.encoding = name_of(decision.dtype);
-  tensor.bytes = draft_.constant_bytes[index];
+  tensor.bytes = draft_.constant_bytes[id];
   tensor.bits_per_weight = bits_per_weight(tensor.bytes, constant.values.count());
-  if (const auto& sums = errors_[index]) tensor.error = sums->relative();
+  if (const auto& sums = errors_[id]) tensor.error = sums->relative();
   tensor.note = decision.note;
-  if (calibrated_ && calibrated_->biases.contains(index)) {
+  if (calibrated_ && calibrated_->biases.contains(id)) {
     tensor.changed = true;
     tensor.note = "a bias, which takes up its layer's mean error";
   }

@@ -21,13 +21,13 @@ struct Prepared {
         format(format),
         model(model),
         writer(std::move(writer)),
-        surveys(model) {}
+        statistics(model) {}
 
   ModelPtr source;
   const Format& format;
   ModelPtr model;  ///< what the writer is given
   std::unique_ptr<Writer> writer;
-  Surveys surveys;
+  StatisticsCache statistics;
 };
 
 /// One model on its way to one output: a plan, and the files that are laid out from it.
@@ -52,9 +52,9 @@ class Job {
 
  private:
   void lay_out();
-  Assignment assign(size_t index);
+  Assignment assign(WeightId id);
   void check_structure(const Model& written) const;
-  TensorResult tensor_result(size_t index) const;
+  TensorResult tensor_result(WeightId id) const;
 
   Prepared& prepared_;
   Plan plan_;

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/suggestions.h"
 #include "base/text.h"
+#include "codec/scheme_names.h"
 #include "pipeline/batch.h"
 #include "pipeline/protected_files.h"
 
@@ -17,7 +18,7 @@ Jobs jobs_by_rules(Inputs& inputs, PlanRequest planning) {
     planning.model_names = {inputs.sources.models[i].stem, inputs.components[i]};
     in_context(prepared.source->path.native(), [&] {
       jobs.push_back(std::make_unique<Job>(
-          prepared, make_plan(*prepared.model, *prepared.writer, planning, prepared.surveys)));
+          prepared, make_plan(*prepared.model, *prepared.writer, planning, prepared.statistics)));
     });
   }
   return jobs;
@@ -33,7 +34,7 @@ int64_t side_bytes(const Batch& batch, const Sources& sources) {
 /// With data and no scheme, weights are widened until the outputs pass.
 bool may_widen(const Inputs& inputs, const WriteRequest& request) {
   return request.compresses && !request.rules.scheme && !is_search(request) && request.has_data() &&
-         !inputs.prepared.front().writer->native_scheme();
+         !inputs.prepared.front().writer->capabilities.native_scheme;
 }
 
 std::string why_nothing_compresses(const WriteResult& result) {
@@ -57,9 +58,7 @@ void require_effect(const Batch& batch, const Inputs& inputs, const PlanRequest&
       fail("{} matches no weight{}; \"snugfit inspect\" lists their names", rules[i].origin,
            did_you_mean_glob(rules[i].pattern,
                              tensor_names(inputs.sources.models, /*weights_only=*/true)));
-  if (!planning.compress || !batch.recipe.empty() ||
-      planning.rules.scheme == Scheme{Method::Float, 32})
-    return;
+  if (!planning.compress || !batch.recipe.empty() || planning.rules.scheme == kFloat32) return;
   for (const auto& job : batch.choice.jobs)
     if (std::ranges::any_of(job->plan().decisions, &Decision::compresses)) return;
   const WriteResult first = batch.choice.jobs.front()->result(batch.paths.front());

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "optimize/ladders.h"
+#include "optimize/search.h"
 #include "optimize/sensitivity.h"
 #include "pipeline/verify.h"
 
@@ -41,12 +41,12 @@ VerifyResult judge_jobs(const Jobs& jobs, const Group& group, Inputs& inputs,
 }
 
 /// Jobs by the index of their model, of which those outside one group are null, and their verdict.
-struct Candidate {
+struct Judged {
   Jobs jobs;
   VerifyResult verdict;
 };
 
-/// Chooses among the ladders of some of the models.
+/// Chooses among the choices of some of the models.
 class Search {
  public:
   Search(Inputs& inputs, const Group& models, PlanRequest planning, Widths widths,
@@ -54,13 +54,10 @@ class Search {
       : inputs_(inputs), models_(models), request_(request), monitor_(monitor) {
     for (const size_t model : models) {
       Prepared& prepared = inputs.prepared[model];
-      // A format that can be given a target is one whose schemes need different versions of an OS.
-      const bool keeps_minimum_os = request.settings.target.empty() &&
-                                    std::ranges::count(prepared.format.options, "target") > 0;
       planning.model_names = {inputs.sources.models[model].stem, inputs.components[model]};
       in_context(prepared.source->path.native(), [&] {
-        bases_[model] = add_ladders(*prepared.model, *prepared.writer, planning, prepared.surveys,
-                                    keeps_minimum_os, widths, model, ladders_);
+        bases_[model] = add_choices(*prepared.model, *prepared.writer, planning,
+                                    prepared.statistics, widths, model, choices_);
       });
       if (inputs.has_data()) weigh_by_sensitivity(model);
     }
@@ -68,98 +65,65 @@ class Search {
 
   Jobs within_budget(int64_t other_bytes) {
     const int64_t budget = *request_.budget_bytes;
-    const auto size_of = [&](const Levels& levels) {
+    const auto size_of = [&](const Selection& selection) {
       int64_t size = other_bytes;
-      for (const auto& job : jobs_for(levels)) size += job->draft().size_bytes();
+      for (const auto& job : jobs_for(selection)) size += job->draft().size_bytes();
       return size;
     };
-    if (const int64_t least = size_of(Levels(ladders_.size())); least > budget)
+    if (const int64_t least = size_of(Selection(choices_.size())); least > budget)
       fail<CheckFailed>("nothing fits in {} bytes; the smallest possible is {} bytes ({})", budget,
                         least, size_text(least));
-    return jobs_for(fill_budget(ladders_, budget, size_of));
+    return jobs_for(fill_budget(choices_, budget, size_of));
   }
 
-  /// The smallest candidate that does not fail or, if all do, the last that was tried. The
-  /// predicted error falls along the widenings; real runs say where it is low enough.
-  Candidate smallest_passing() {
-    std::vector<Levels> path{Levels(ladders_.size())};
-    for (const Widening step : widenings_by_merit(ladders_)) {
-      path.push_back(path.back());
-      path.back()[step.ladder] = step.level;
-    }
-    std::optional<Candidate> best;
-    Candidate last;
-    size_t low = 0;  // every place below it fails, and `high` passes
-    size_t high = path.size();
-    double ratio = 1;  // of measured to predicted squared error
+  /// The smallest selection that does not fail or, if all do, the last that was tried.
+  Judged smallest_passing() {
+    std::optional<Judged> best;
+    Judged last;
     const int tries = request_.calibrate.empty() ? 12 : 6;
-    for (int attempt = 0; low < high && (attempt < tries || !best); ++attempt) {
-      size_t place = (low + high) / 2;
-      if (request_.max_error && attempt < 4 && !std::isnan(ratio)) {
-        const auto should_pass = [&](const Levels& levels) {
-          return ratio * predicted_error(levels) <= *request_.max_error * *request_.max_error;
-        };
-        place = std::clamp<size_t>(std::ranges::find_if(path, should_pass) - path.begin(), low,
-                                   high - 1);
-      }
-      last.jobs = jobs_for(path[place]);
+    int done = 0;
+    find_smallest_passing(choices_, tries, request_.max_error, [&](const Selection& selection) {
+      last.jobs = jobs_for(selection);
       last.verdict = judge_jobs(last.jobs, models_, inputs_, request_, monitor_);
-      if (monitor_.progress)
-        monitor_.progress("searching", attempt + 1, std::max(tries, attempt + 1));
-      ratio = std::pow(last.verdict.error, 2) / std::max(predicted_error(path[place]), 1e-30);
-      if (last.verdict.verdict == Verdict::Failed) {
-        low = place + 1;
-      } else {
-        high = place;
-        best = std::exchange(last, {});
-      }
-    }
+      ++done;
+      if (monitor_.progress) monitor_.progress("searching", done, std::max(tries, done));
+      const Trial trial{last.verdict.verdict != Verdict::Failed, last.verdict.error};
+      if (trial.passed) best = std::exchange(last, {});
+      return trial;
+    });
     return best ? std::move(*best) : std::move(last);
   }
 
-  /// Narrows one weight at a time, the one with most to gain first, for as long as any can be.
   std::unique_ptr<Job> staying_exact() {
     const size_t model = models_.front();
-    const auto check = [&](const Levels& levels) {
-      return on_written({jobs_for(levels)[model].get()}, [&](const std::vector<ModelPtr>& written) {
-        return check_exactness(inputs_.runnable()[model], inputs_.sources.models[model].stem,
-                               written.front(), request_, {});
-      });
+    const auto check = [&](const Selection& selection) {
+      return on_written(
+          {jobs_for(selection)[model].get()}, [&](const std::vector<ModelPtr>& written) {
+            return check_exactness(inputs_.runnable()[model], inputs_.sources.models[model].stem,
+                                   written.front(), request_, {});
+          });
     };
-    Levels levels;
-    for (const Ladder& ladder : ladders_) levels.push_back(ladder.rungs.size() - 1);
-    if (const VerifyResult widest = check(levels); !widest.passed)
+    if (const VerifyResult widest = check(largest_selection(choices_)); !widest.passed)
       fail<CheckFailed>("{}: is not exact even uncompressed: {}",
                         inputs_.prepared[model].source->path.string(), widest.failures.front());
-    std::vector<size_t> order(ladders_.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](size_t i) { return ladders_[i].rungs.back().bytes; });
-    for (bool narrowed = true; narrowed;) {
-      narrowed = false;
-      for (const size_t i : order) {
-        Levels trial = levels;
-        for (trial[i] = 0; trial[i] < levels[i] && !check(trial).passed;) ++trial[i];
-        narrowed = narrowed || trial[i] < levels[i];
-        levels = trial;
-      }
-    }
-    return std::move(jobs_for(levels)[model]);
+    const Selection selection =
+        narrow_while_passing(choices_, [&](const Selection& trial) { return check(trial).passed; });
+    return std::move(jobs_for(selection)[model]);
   }
 
  private:
   void weigh_by_sensitivity(size_t model) {
     constexpr double kProbeError = 0.008;  // that of four bits, at which the effect is still linear
     std::map<size_t, Encoding> probes;
-    for (const Ladder& ladder : ladders_) {
-      if (ladder.model != model) continue;
-      const Rung& probe = *std::ranges::min_element(ladder.rungs, {}, [](const Rung& rung) {
-        return rung.decision.action == Action::Encode
-                   ? std::abs(std::log((rung.error + 1e-30) / kProbeError))
-                   : HUGE_VAL;
-      });
-      if (probe.decision.action == Action::Encode)
-        probes[ladder.constant] = probe.decision.encoding;
+    for (const WeightChoice& choice : choices_) {
+      if (choice.model != model) continue;
+      const Candidate& probe =
+          *std::ranges::min_element(choice.candidates, {}, [](const Candidate& candidate) {
+            return candidate.decision.action == Action::Encode
+                       ? std::abs(std::log((candidate.error + 1e-30) / kProbeError))
+                       : HUGE_VAL;
+          });
+      if (probe.decision.action == Action::Encode) probes[choice.weight] = probe.decision.encoding;
     }
     const auto sensitivities =
         measure_sensitivities(inputs_.float_run(model), *inputs_.prepared[model].model, probes,
@@ -167,28 +131,22 @@ class Search {
     double mean = 0;
     for (const auto& [constant, sensitivity] : sensitivities)
       mean += std::min(sensitivity, 1e6) / static_cast<double>(sensitivities.size());
-    for (Ladder& ladder : ladders_) {
-      if (ladder.model != model) continue;
+    for (WeightChoice& choice : choices_) {
+      if (choice.model != model) continue;
       // A weight that the samples never reached, as in a branch not taken, may still matter.
-      const auto found = sensitivities.find(ladder.constant);
+      const auto found = sensitivities.find(choice.weight);
       const double sensitivity = found != sensitivities.end() && found->second > 0 ? found->second
                                  : mean > 0                                        ? mean
                                                                                    : 1;
-      for (Rung& rung : ladder.rungs) rung.error *= sensitivity;
+      for (Candidate& candidate : choice.candidates) candidate.error *= sensitivity;
     }
   }
 
-  double predicted_error(const Levels& levels) const {
-    double error = 0;
-    for (size_t i = 0; i < levels.size(); ++i) error += ladders_[i].rungs[levels[i]].error;
-    return error;
-  }
-
-  Jobs jobs_for(const Levels& levels) const {
+  Jobs jobs_for(const Selection& selection) const {
     std::map<size_t, Plan> plans = bases_;
-    for (size_t i = 0; i < levels.size(); ++i)
-      plans[ladders_[i].model].decisions[ladders_[i].constant] =
-          ladders_[i].rungs[levels[i]].decision;
+    for (size_t i = 0; i < selection.size(); ++i)
+      plans[choices_[i].model].decisions[choices_[i].weight] =
+          choices_[i].candidates[selection[i]].decision;
     Jobs jobs(inputs_.prepared.size());
     for (auto& [model, plan] : plans)
       jobs[model] = std::make_unique<Job>(inputs_.prepared[model], std::move(plan));
@@ -200,7 +158,7 @@ class Search {
   const WriteRequest& request_;
   const Monitor& monitor_;
   std::map<size_t, Plan> bases_;
-  std::vector<Ladder> ladders_;
+  Choices choices_;
 };
 
 std::string scheme_of(const Decision& decision) {
@@ -231,7 +189,7 @@ Choice search_schemes(Inputs& inputs, const PlanRequest& planning, int64_t other
     return choice;
   }
   for (const Group& group : inputs.groups()) {
-    Candidate found =
+    Judged found =
         Search(inputs, group, planning, Widths::All, request, monitor).smallest_passing();
     if (found.verdict.verdict == Verdict::Failed)
       fail<CheckFailed>("{}: no choice of schemes is within an error of {:.3g}; at the widest, {}",
@@ -249,8 +207,8 @@ bool widen_until_passing(Choice& choice, Inputs& inputs, const PlanRequest& plan
   for (const Group& group : inputs.groups()) {
     VerifyResult verdict = judge_jobs(choice.jobs, group, inputs, request, monitor);
     if (verdict.verdict == Verdict::Failed) {
-      Candidate found = Search(inputs, group, planning, Widths::FromEightBits, request, monitor)
-                            .smallest_passing();
+      Judged found = Search(inputs, group, planning, Widths::FromEightBits, request, monitor)
+                         .smallest_passing();
       if (found.verdict.verdict == Verdict::Failed)
         continue;  // the check of the output will say why
       for (const size_t model : group) choice.jobs[model] = std::move(found.jobs[model]);

@@ -8,7 +8,7 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "base/floats.h"
-#include "codec/grid_kernels.h"
+#include "codec/grid/grid_kernels.h"
 
 namespace snugfit {
 namespace {

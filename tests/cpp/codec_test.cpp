@@ -73,12 +73,13 @@ TEST(Codec, ReportsTheErrorOfWhatItDecodes) {
         Encoding encoding = encoding_of(*rc::gen::elementOf(kSchemes),
                                         Layout(shape, out_axis, (out_axis + 1) % 3), dtype);
         encoding.table_type = dtype == DType::Float16 ? dtype : DType::Float32;
-        encoding.signed_scales = *rc::gen::arbitrary<bool>();
-        encoding.free_offsets = encoding.scheme.asymmetric && *rc::gen::arbitrary<bool>();
+        encoding.table_form = *rc::gen::element(
+            TableForm::Plain, TableForm::SignedScales,
+            encoding.scheme.asymmetric ? TableForm::FreeOffsets : TableForm::Plain);
         ErrorSums reported;
         const Encoded encoded = encode(weight, encoding, &reported);
         RC_ASSERT(std::ranges::max(encoded.codes.span()) < encoding.levels());
-        RC_ASSERT(encoding.signed_scales ||
+        RC_ASSERT(encoding.table_form == TableForm::SignedScales ||
                   std::ranges::all_of(encoded.scales, [](float s) { return s > 0; }));
         const double actual = squared_error(to_floats(weight), to_floats(decode(encoded)));
         RC_ASSERT(std::abs(actual - reported.squared_error) <= 1e-3 * actual);
@@ -122,7 +123,7 @@ TEST(Codec, GivesTheSameBytesOnEveryTargetAndThreadCount) {
           results.push_back(stored_bytes(encoded) +
                             std::string(text_of(decode(encoded).bytes().span())));
           Encoding free = encoded.encoding;
-          free.free_offsets = true;
+          free.table_form = TableForm::FreeOffsets;
           if (free.scheme.asymmetric) results.push_back(stored_bytes(encode(held, free)));
         }
       }

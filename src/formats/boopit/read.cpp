@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "codec/codec.h"
+#include "codec/scheme_names.h"
 #include "codec/trits.h"
 #include "formats/boopit/boopit.h"
 #include "model/checkpoint.h"
@@ -30,7 +31,7 @@ Constant ternary_constant(const std::string& name, const SortedJson& fields, con
   if (fields.at("pad") != 5 * packed_trit_bytes(count) - count)
     fail("has the padding {}, which does not go with {} trits", fields.at("pad").dump(), count);
   if (count == 0) return checkpoint_constant(name, Tensor(DType::Float32, shape, Bytes()));
-  const Scheme scheme{Method::Ternary, 2};
+  const Scheme scheme = kTernary;
   const int64_t rows = shape.empty() ? 1 : shape[0];
   const Encoding encoding{scheme, Layout({rows, count / rows}, 0, 1)};
   const Tensor values = Tensor::deferred(DType::Float32, shape, [=] {

@@ -4,7 +4,8 @@
 #include "base/limits.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "codec/tensor_grid.h"
+#include "codec/grid/tensor_grid.h"
+#include "codec/scheme_names.h"
 #include "codec/trits.h"
 #include "formats/boopit/boopit.h"
 #include "model/checkpoint.h"
@@ -14,7 +15,14 @@
 namespace snugfit::boopit {
 namespace {
 
-constexpr Scheme kTernary{Method::Ternary, 2};
+Capabilities declared_capabilities() {
+  return {.forms = {{Codes::None, {16}}, {Codes::Trits, {}, {Grouping::Tensor}}},
+          .name = ".boopit",
+          .schemes = "ternary and float16",
+          .native_scheme = kTernary,
+          .is_checkpoint = true,
+          .only_float = DType::Float16};
+}
 
 /// As Python's json.dumps spells it.
 std::string python_json(const Json& json) {
@@ -72,7 +80,7 @@ std::vector<Bytes> pack(const Encoded& encoded) {
 class BoopitWriter final : public CheckpointWriter {
  public:
   BoopitWriter(ModelPtr source, const FormatSettings& settings)
-      : CheckpointWriter(std::move(source), "boopit") {
+      : CheckpointWriter(std::move(source), "boopit", declared_capabilities()) {
     std::map<std::string, std::string> metadata = portable_metadata(model());
     const std::optional<Json> config = take_object(metadata, "config");
     config_ = !settings.config.empty() ? object_from_option("--config", settings.config)
@@ -90,25 +98,17 @@ class BoopitWriter final : public CheckpointWriter {
       fail("a .boopit holds only floats; leave out {} with --drop", fmt::join(others, ", "));
   }
 
-  void require_storable(const Scheme& scheme) const override {
-    if (scheme != kTernary && scheme != Scheme{Method::Float, 16})
-      fail(".boopit cannot store {}; it has ternary and float16", scheme);
-  }
   std::string obstacle(const Constant& weight, const Scheme& /*scheme*/) const override {
     return weight.values.rank() == 2 ? "" : "a .boopit ternarizes only tensors of rank 2";
   }
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& /*magnitudes*/) const override {
-    return {.scheme = scheme, .layout = Layout(weight.values.shape(), 0, 1), .absmean = true};
+    return {.scheme = scheme,
+            .layout = Layout(weight.values.shape(), 0, 1),
+            .table_form = TableForm::MeanMagnitude};
   }
-  std::optional<Scheme> native_scheme() const override { return kTernary; }
-  bool can_keep(const Constant& /*constant*/) const override {
-    return false;
-  }  // encoding again is exact
-  std::optional<DType> plain_float_type(bool /*encodes_weights*/) const override {
-    return DType::Float16;
-  }
-  bool has_one_float_type() const override { return true; }
+  /// Encoding a ternary weight again is exact.
+  bool can_keep(const Constant& /*constant*/) const override { return false; }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
     Draft draft;

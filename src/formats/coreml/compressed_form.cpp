@@ -2,7 +2,6 @@
 
 #include "base/bit_packing.h"
 #include "base/cast.h"
-#include "base/error.h"
 #include "formats/coreml/constexpr_ops.h"
 #include "formats/coreml/versions.h"
 
@@ -38,7 +37,7 @@ Bytes palettes(const Encoded& encoded) { return table_bytes(encoded, encoded.pal
 
 /// One palette for each scale, multiplied by it.
 Bytes scaled_palettes(const Encoded& encoded) {
-  const bool ternary = encoded.encoding.scheme.method == Method::Ternary;
+  const bool ternary = encoded.encoding.scheme.is_ternary();
   const std::vector<float> unscaled = ternary ? std::vector<float>{-1, 0, 1, 1} : encoded.palettes;
   const size_t size = size_t{1} << encoded.encoding.scheme.bits;
   const size_t scales_per_palette = encoded.scales.size() / (unscaled.size() / size);
@@ -88,22 +87,30 @@ FormOp palette_op(const Encoding& encoding, bool multiply_out, int version) {
 
 }  // namespace
 
-int least_version(const Scheme& scheme) {
-  const bool whole = scheme.grouping == Grouping::Tensor;
-  const bool blocks = scheme.grouping == Grouping::Block;
-  if (scheme.method == Method::Float) return scheme.bits == 16 ? kIos16 : kIos15;
-  if (scheme.method == Method::Affine && scheme.bits == 8) return blocks ? kIos18 : kIos16;
-  if (scheme.method == Method::Affine && scheme.bits == 4) return kIos18;
-  if (scheme.method != Method::Affine && !blocks && index_type(scheme.bits))
-    return whole && !scheme.channel_scales && scheme.bits != 3 ? kIos16 : kIos18;
-  fail(
-      "Core ML cannot store {}; it has float16, int4, int8, lut1, lut2, lut3, lut4, lut6, lut8, "
-      "ternary and ternary-channel",
-      scheme);
+const Capabilities& declared_capabilities() {
+  const auto form = [](int version, StoredForm stored) {
+    stored.least_os = {version, minimum_os(version)};
+    return stored;
+  };
+  using enum Grouping;
+  static const Capabilities declared{
+      .forms = {form(kIos15, {Codes::None, {32}}), form(kIos16, {Codes::None, {16}}),
+                form(kIos16, {Codes::Integers, {8}, {Tensor, Channel}}),
+                form(kIos18, {Codes::Integers, {4, 8}}),
+                form(kIos16, {Codes::Indices, {1, 2, 4, 6, 8}, {Tensor}, /*is_basic=*/true}),
+                form(kIos18, {Codes::Indices, {1, 2, 3, 4, 6, 8}, {Tensor, Channels}}),
+                form(kIos16, {Codes::Trits, {}, {Tensor}}),
+                form(kIos18, {Codes::Trits, {}, {Channel}})},
+      .name = "Core ML",
+      .schemes =
+          "float16, int4, int8, lut1, lut2, lut3, lut4, lut6, lut8, ternary and ternary-channel",
+      .schemes_of_old_os =
+          "from iOS 16 on there are int8, lut1, lut2, lut4, lut6, lut8 and ternary"};
+  return declared;
 }
 
 std::vector<FormOp> compressed_form(const Encoding& encoding, int version) {
-  if (encoding.scheme.method == Method::Affine) return {affine_op(encoding, version)};
+  if (encoding.scheme.is_integer()) return {affine_op(encoding, version)};
   // Scaling a palette's expansion is safe from iOS 26 on. Before it, each channel gets its own
   // table.
   if (encoding.scheme.channel_scales && version >= kIos26)

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codec/encoding.h"
+#include "model/capabilities.h"
 
 /// Which ops and operands hold each scheme, in the forms that coremltools writes too.
 namespace snugfit::coreml {
@@ -22,8 +22,8 @@ struct FormOp {
   std::vector<FormOperand> operands;
 };
 
-/// Throws, listing those that Core ML has, on a scheme that it lacks.
-int least_version(const Scheme& scheme);
+/// The schemes that Core ML has. Each `least_os` is numbered by its specification version.
+const Capabilities& declared_capabilities();
 
 /// One op; or two, where the first one's output is the `data` of the second.
 std::vector<FormOp> compressed_form(const Encoding& encoding, int version);

@@ -6,7 +6,7 @@
 #include "base/cast.h"
 #include "base/error.h"
 #include "codec/blockwise.h"
-#include "codec/scheme.h"
+#include "codec/scheme_names.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -95,7 +95,7 @@ Tensor expand(const Definition& output, const Var& declared, const ProgramIndex&
 
 /// Gives the scheme the grouping of a table, where one of ours describes it.
 std::string scheme_label(Scheme scheme, const Shape& table, const std::optional<Layout>& layout) {
-  const bool palette = scheme.method == Method::Palette;
+  const bool palette = scheme.has_palettes();
   if (element_count(table) == 1) return format_as(scheme);
   if (layout && table.size() == layout->shape().size()) {
     const int64_t row_groups = table[layout->out_axis()];
@@ -137,7 +137,7 @@ Compression describe_palette(const pb::Operation& op, const std::optional<Layout
   const Shape tables(palettes.shape().begin(), palettes.shape().end() - 2);
   if (bits == 2 && is_ternary(palettes))
     return {element_count(tables) == 1 ? "ternary" : "ternary-channel",
-            Scheme{Method::Ternary}.information_bits()};
+            kTernary.information_bits()};
   return {scheme_label({Method::Palette, bits}, tables, layout), static_cast<double>(bits)};
 }
 

@@ -9,25 +9,21 @@
 namespace snugfit::coreml {
 namespace {
 
+Capabilities capabilities_for(const Package& package, const FormatSettings& settings) {
+  Capabilities declared = declared_capabilities();
+  if (settings.target.empty()) return declared;
+  const int target = parse_target(settings.target);
+  if (target < package.version)
+    fail("needs {} already, so it cannot be made to run on {}", package.minimum_os.name,
+         minimum_os(target));
+  declared.target_os = {target, minimum_os(target)};
+  return declared;
+}
+
 class PackageWriter final : public Writer {
  public:
   PackageWriter(std::shared_ptr<const Package> package, const FormatSettings& settings)
-      : package_(std::move(package)) {
-    if (settings.target.empty()) return;
-    target_ = parse_target(settings.target);
-    if (*target_ < package_->version)
-      fail("needs {} already, so it cannot be made to run on {}", package_->minimum_os.name,
-           minimum_os(*target_));
-  }
-
-  void require_storable(const Scheme& scheme) const override {
-    const int needed = least_version(scheme);
-    if (target_ && needed > *target_)
-      fail(
-          "{} needs {}, but the target is {}; from iOS 16 on there are int8, lut1, lut2, lut4, "
-          "lut6, lut8 and ternary",
-          scheme, minimum_os(needed), minimum_os(*target_));
-  }
+      : Writer(capabilities_for(*package, settings)), package_(std::move(package)) {}
 
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& /*magnitudes*/) const override {
@@ -36,12 +32,13 @@ class PackageWriter final : public Writer {
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
-    return rewrite_package(*package_, assignments, target_);
+    const std::optional<Version>& target = capabilities.target_os;
+    return rewrite_package(*package_, assignments,
+                           target ? std::optional(target->number) : std::nullopt);
   }
 
  private:
   std::shared_ptr<const Package> package_;
-  std::optional<int> target_;
 };
 
 std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {

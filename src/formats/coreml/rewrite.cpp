@@ -1,6 +1,7 @@
 #include "formats/coreml/rewrite.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -59,6 +60,24 @@ std::string stage_blob_file(pb::Program& program, size_t number) {
   return name;
 }
 
+/// A lowering gives constants the graph's names, which MIL may not be able to spell. Functions and
+/// stages may also use one name for different values.
+void note_stored_names(const Package& package, const std::vector<pb::Model*>& programs,
+                       Draft& draft) {
+  std::unordered_map<std::string, int> uses;
+  std::deque<ProgramIndex> indices;
+  for (const pb::Model* model : programs)
+    for (const pb::Operation* op : indices.emplace_back(model->program()).operations())
+      for (const pb::NamedType& output : op->outputs()) ++uses[output.name()];
+  for (WeightId id = 0; id < package.constants.size(); ++id) {
+    const ConstantOps& ops = package.constant_ops[id];
+    const std::string& name =
+        indices[ops.program].operations()[ops.places.front()]->outputs(0).name();
+    if (name != package.constants[id].name)
+      draft.stored_names[id] = uses[name] == 1 ? std::optional(name) : std::nullopt;
+  }
+}
+
 /// Rewrites one ML Program, in a copy of the package's model.
 class Rewriter {
  public:
@@ -89,7 +108,8 @@ class Rewriter {
  private:
   int version_needed(size_t constant) const {
     const Assignment& assignment = assignments_[constant];
-    if (assignment.action == Action::Encode) return least_version(assignment.encoding.scheme);
+    if (assignment.action == Action::Encode)
+      return declared_capabilities().form_of(assignment.encoding.scheme).least_os.number;
     const bool narrowed = assignment.values.dtype() != package_.constants[constant].values.dtype();
     return narrowed ? kIos16 : kIos15;
   }
@@ -273,6 +293,7 @@ Draft rewrite_package(const Package& package, const std::vector<Assignment>& ass
   BlobFiles files(draft, package.spec_path.parent_path() / "weights");
   const bool is_pipeline = pipeline_of(*spec) != nullptr;
   const std::vector<pb::Model*> programs = programs_in(*spec);
+  note_stored_names(package, programs, draft);
   int version = package.version;
   for (size_t i = 0; i < programs.size(); ++i) {
     const int least = is_pipeline ? kIos15 : target.value_or(kIos15);

@@ -19,7 +19,7 @@ float palette_step(const Encoded& encoded) { return peak_of(encoded.palettes) / 
 /// some lengths of block. It takes only the levels -8 to 7, so such a weight is stored with its
 /// levels and scales negated. The values are the same, and MNN uses its 8-bit kernel.
 bool is_negated(const Encoding& encoding) {
-  if (encoding.scheme.method != Method::Affine || encoding.scheme.bits != 4) return false;
+  if (!encoding.scheme.is_integer() || encoding.scheme.bits != 4) return false;
   const int64_t taps = encoding.layout.taps();
   const int64_t inputs = encoding.layout.inputs() / encoding.scale_columns();
   const int64_t runs_of_four = divide_up(inputs, 4) * taps;
@@ -30,7 +30,7 @@ bool is_negated(const Encoding& encoding) {
 
 std::vector<int8_t> levels_of(const Encoded& encoded) {
   std::vector<int8_t> levels(1 << encoded.encoding.scheme.bits);
-  if (encoded.encoding.scheme.method != Method::Palette) {
+  if (!encoded.encoding.scheme.has_palettes()) {
     std::iota(levels.begin(), levels.end(),
               -std::ssize(levels) / 2 + (is_negated(encoded.encoding) ? 1 : 0));
   } else if (const float step = palette_step(encoded); step > 0) {
@@ -62,8 +62,7 @@ Bytes CodedForm::codes(const Encoded& encoded, int64_t first_row, bool aligns_ro
     codes = changed.share();
   };
   // Ternary codes go on the 2-bit grid, which has kernels.
-  if (encoding.scheme.method == Method::Ternary)
-    change_codes([](uint8_t code) { return code + 1; });
+  if (encoding.scheme.is_ternary()) change_codes([](uint8_t code) { return code + 1; });
   if (is_negated(encoding)) change_codes([](uint8_t code) { return 15 - code; });
   if (!aligns_rows || columns() * bits() % 8 == 0) return pack_bits_high_first(codes, bits());
   std::string aligned_rows;
@@ -74,7 +73,7 @@ Bytes CodedForm::codes(const Encoded& encoded, int64_t first_row, bool aligns_ro
 }
 
 Bytes CodedForm::scales(const Encoded& encoded, int64_t first_row) const {
-  const float step = encoding.scheme.method == Method::Palette ? palette_step(encoded) : 1;
+  const float step = encoding.scheme.has_palettes() ? palette_step(encoded) : 1;
   const bool is_shared = encoding.scale_rows() < encoding.layout.rows();
   const float sign = is_negated(encoding) ? -1 : 1;
   const int middle = 1 << (bits() - 1);

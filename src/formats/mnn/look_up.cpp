@@ -74,7 +74,7 @@ Value look_up_rows(Value indices, size_t constant, const CodedForm& form, bool s
   const Value rows = reshape(indices, Shape{-1});
   const Value bytes = gather_bytes(rows, constant, form, shares_header);
   Value levels;
-  if (form.bits() == 8 && form.encoding.scheme.method == Method::Affine) {
+  if (form.bits() == 8 && form.encoding.scheme.is_integer()) {
     levels = cast(bytes, Type::Float) - 128;
   } else {
     const Value words = cast(bytes, Type::Int32);

@@ -11,26 +11,46 @@ namespace snugfit::mnn {
 namespace {
 
 /// Other sizes of block give wrong results in MNN's low-memory mode, or have no fast kernel.
-bool suits_kernels(int64_t block_size) { return block_size % 16 == 0; }
+constexpr int64_t kBlockMultiple = 16;
+
+bool suits_kernels(int64_t block_size) { return block_size % kBlockMultiple == 0; }
 
 /// On recent ARM CPUs, MNN gives 4-bit linear layers with offsets to KleidiAI, whose kernels return
 /// infinities for other sizes of block.
 bool suits_kleidi(int64_t block_size) { return block_size % 32 == 0; }
 
+/// In low-memory mode, MNN has kernels for 4 and 8 bits on every CPU. It widens other codes to a
+/// byte, and expands depthwise and transposed convolutions. Look-ups decode only their rows.
+bool stays_compressed(const Constant& weight, const Encoding& encoding) {
+  const bool has_kernel =
+      encoding.scheme.bits == 8 || (encoding.scheme.is_integer() && encoding.scheme.bits == 4);
+  return weight.role == Role::Table ||
+         (has_kernel && weight.role != Role::TransposedConvolution && encoding.layout.inputs() > 1);
+}
+
+Capabilities declared_capabilities() {
+  const auto form = [](Codes codes, bool is_basic, TableForm table_form) {
+    const std::vector groupings{Grouping::Tensor, Grouping::Channel, Grouping::Block};
+    return StoredForm{codes, {}, groupings, is_basic, table_form, {}, stays_compressed};
+  };
+  return {
+      .forms = {{Codes::None},
+                form(Codes::Integers, /*is_basic=*/true, TableForm::SignedScales),
+                form(Codes::Integers, /*is_basic=*/false, TableForm::FreeOffsets),
+                form(Codes::Indices, /*is_basic=*/false, TableForm::BytePalette),
+                form(Codes::Trits, /*is_basic=*/false, TableForm::Plain)},
+      .name = "MNN",
+      .schemes =
+          "float32, float16, int2 to int8, lut1 to lut8 (-scaled) and ternary, with one palette "
+          "for a layer, and blocks of a multiple of 16",
+      .block_multiple = kBlockMultiple,
+      .missing_floats = {DType::BFloat16, DType::Float64}};
+}
+
 class NetWriter final : public Writer {
  public:
   NetWriter(std::shared_ptr<const Lowered> model, std::string biz_code)
-      : model_(std::move(model)), biz_code_(std::move(biz_code)) {}
-
-  void require_storable(const Scheme& scheme) const override {
-    if (scheme.grouping == Grouping::Channels)
-      fail(
-          "MNN cannot store {}, since a layer has one palette; it stores float32, float16, int2 to "
-          "int8, lut1 to lut8 (-scaled) and ternary",
-          scheme);
-    if (scheme.grouping == Grouping::Block && !suits_kernels(scheme.group_size))
-      fail("MNN's kernels do not take {}; use blocks of 16, 32 or another multiple of 16", scheme);
-  }
+      : Writer(declared_capabilities()), model_(std::move(model)), biz_code_(std::move(biz_code)) {}
 
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& magnitudes) const override {
@@ -38,17 +58,11 @@ class NetWriter final : public Writer {
     const bool may_reach_kleidi = scheme.bits == 4 && scheme.asymmetric && layout.taps() == 1;
     Encoding encoding{fit_groups(scheme, layout, may_reach_kleidi ? suits_kleidi : suits_kernels),
                       layout};
-    encoding.signed_scales = scheme.method == Method::Affine && !scheme.asymmetric;
-    encoding.free_offsets = scheme.asymmetric;
-    encoding.byte_palette = scheme.method == Method::Palette;
+    encoding.table_form = capabilities.form_of(scheme).table_form;
     if (weight.values.dtype() == DType::Float16 && model_->has_half_scales &&
-        !encoding.byte_palette && magnitudes.suit_float16_scales())
+        !scheme.has_palettes() && magnitudes.suit_float16_scales())
       encoding.table_type = DType::Float16;
     return encoding;
-  }
-
-  DType storable_float(DType dtype) const override {
-    return dtype == DType::Float16 ? dtype : DType::Float32;
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {

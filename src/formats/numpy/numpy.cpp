@@ -46,11 +46,7 @@ class NpzModel final : public Model {
 
 class NpzWriter final : public Int8PairWriter {
  public:
-  using Int8PairWriter::Int8PairWriter;
-
-  DType storable_float(DType dtype) const override {
-    return dtype == DType::BFloat16 ? DType::Float32 : dtype;
-  }
+  explicit NpzWriter(ModelPtr model) : Int8PairWriter(std::move(model), "npz", {DType::BFloat16}) {}
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
     Draft draft;
@@ -103,7 +99,7 @@ std::shared_ptr<Model> read_array(const fs::path& path, const FormatSettings& /*
 }
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& /*settings*/) {
-  return std::make_unique<NpzWriter>(std::move(model), "npz");
+  return std::make_unique<NpzWriter>(std::move(model));
 }
 
 }  // namespace

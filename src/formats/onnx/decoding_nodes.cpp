@@ -18,7 +18,7 @@ class Decoder {
 
   /// The whole weight, from constants alone, so that the runtime computes it once, at load.
   void expand() {
-    if (encoding_.scheme.method == Method::Float) {
+    if (encoding_.scheme.is_float()) {
       builder_.cast(name_ + ".q", encoding_.decoded_type);
       return;
     }
@@ -37,8 +37,8 @@ class Decoder {
   /// Decodes only the rows that are looked up.
   bool gather(const Node& node) {
     const Layout& layout = encoding_.layout;
-    if (encoding_.scheme.method == Method::Float || node.integer("axis", 0) != 0 ||
-        layout.out_axis() != 0 || layout.in_axis() != 1 || !packed_.has_whole_byte_rows())
+    if (encoding_.scheme.is_float() || node.integer("axis", 0) != 0 || layout.out_axis() != 0 ||
+        layout.in_axis() != 1 || !packed_.has_whole_byte_rows())
       return false;
     indices_shape_ = builder_.add("Shape", {node.input(1)});
     reshape_rows(decode_rows(node.input(1)), {layout.shape().begin() + 1, layout.shape().end()});
@@ -48,7 +48,7 @@ class Decoder {
   /// `out_axis` is the axis of the stored weight along which the product's outputs lie.
   bool multiply(const std::string& input, int out_axis) {
     const Layout& layout = encoding_.layout;
-    const int64_t block = encoding_.scheme.method == Method::Affine ? packed_.kernel_block() : 0;
+    const int64_t block = packed_.kernel_block();
     const DType dtype = encoding_.decoded_type;
     if (block == 0 || out_axis != layout.out_axis() ||
         (dtype != DType::Float32 && dtype != DType::Float16))
@@ -114,7 +114,7 @@ class Decoder {
   /// As [rows, blocks, block], in the decoded type. With `indices`, only those rows.
   std::string decode_rows(const std::string& indices) {
     const Layout& layout = encoding_.layout;
-    const bool palette = encoding_.scheme.method == Method::Palette;
+    const bool palette = encoding_.scheme.has_palettes();
     const int64_t blocks = encoding_.scale_columns();
     const auto rows_of = [&](const std::string& table, int64_t rows) {
       return indices.empty() || (rows == 1 && layout.rows() > 1)
@@ -270,8 +270,7 @@ class Rewriter {
 }  // namespace
 
 std::vector<Entry> stored_parts(const Encoding& encoding) {
-  if (encoding.scheme.method == Method::Float)
-    return {{".q", DType::Float16, encoding.layout.shape()}};
+  if (encoding.scheme.is_float()) return {{".q", DType::Float16, encoding.layout.shape()}};
   return PackedWeight(encoding).entries();
 }
 

@@ -10,7 +10,7 @@
 /// on, and the graph's metadata records how to take them out again.
 namespace snugfit::onnx_format {
 
-/// By the weight's name. A scheme of Method::Float is a weight narrowed to fp16.
+/// By the weight's name. A scheme of floats is a weight narrowed to fp16.
 using Encodings = std::map<std::string, Encoding>;
 
 /// Named by suffix.

@@ -40,7 +40,7 @@ void widen_as_version_1_did(const std::string& name, Encoding& encoding, Graph& 
   encoding.scheme.bits =
       static_cast<int>(std::bit_ceil(static_cast<unsigned>(encoding.scheme.bits)));
   const auto palettes = graph.constants.find(name + ".p");
-  if (encoding.scheme.method != Method::Palette || palettes == graph.constants.end()) return;
+  if (!encoding.scheme.has_palettes() || palettes == graph.constants.end()) return;
   if (palettes->second.count() != encoding.palette_count() * levels) fail("bad palettes");
   const std::vector<float> entries = to_floats(palettes->second);
   std::vector<float> wider;
@@ -61,7 +61,7 @@ std::map<std::string, Decoded> undo(Graph& graph, const SortedJson& record) {
         fail("a part is missing");
       decoded.parts.push_back({entry.name, *part});
     }
-    graph.constants[item.key()] = decoded.encoding.scheme.method == Method::Float
+    graph.constants[item.key()] = decoded.encoding.scheme.is_float()
                                       ? cast(decoded.parts[0].tensor, decoded.encoding.decoded_type)
                                       : PackedWeight(decoded.encoding).decode(decoded.parts);
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "codec/scheme_names.h"
 #include "formats/onnx/decoding_nodes.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/libonnx.h"
@@ -87,13 +88,28 @@ std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settin
   return model;
 }
 
+/// ONNX Runtime expands every other weight to floats when it loads the model.
+Capabilities declared_capabilities(bool standard_ops) {
+  const auto stays_compressed = [=](const Constant& weight, const Encoding& encoding) {
+    const PackedWeight packed(encoding);
+    if (weight.role == Role::Table) return packed.has_whole_byte_rows();
+    return weight.role == Role::Product && !standard_ops && packed.kernel_block() > 0 &&
+           encoding.table_type == encoding.decoded_type;
+  };
+  Capabilities declared{{{Codes::None}}};
+  for (const Codes codes : {Codes::Integers, Codes::Indices, Codes::Trits})
+    declared.forms.push_back({.codes = codes,
+                              .table_form = TableForm::SignedScales,
+                              .stays_compressed = stays_compressed});
+  return declared;
+}
+
 class OnnxWriter final : public Writer {
  public:
-  OnnxWriter(std::shared_ptr<const OnnxModel> model, const FormatSettings& settings)
-      : model_(std::move(model)),
-        standard_ops_(settings.standard_ops || model_->keeps_standard_ops) {}
-
-  void require_storable(const Scheme& /*scheme*/) const override {}
+  OnnxWriter(std::shared_ptr<const OnnxModel> model, bool standard_ops)
+      : Writer(declared_capabilities(standard_ops)),
+        model_(std::move(model)),
+        standard_ops_(standard_ops) {}
 
   std::string obstacle(const Constant& weight, const Scheme& /*scheme*/) const override {
     if (!is_other_tools(weight)) return {};
@@ -108,6 +124,7 @@ class OnnxWriter final : public Writer {
                         const Magnitudes& magnitudes) const override {
     const Layout& layout = weight.weight_layout();
     const DType dtype = weight.values.dtype();
+    const TableForm table_form = capabilities.form_of(scheme).table_form;
     if (weight.role == Role::Product && scheme.grouping == Grouping::Block && !standard_ops_ &&
         (dtype == DType::Float32 || dtype == DType::Float16)) {
       // MatMulNBits wants scales of the weight's type, and a fallback should be a block that it
@@ -115,14 +132,13 @@ class OnnxWriter final : public Writer {
       const Scheme blocks = layout.inputs() % scheme.group_size == 0
                                 ? scheme
                                 : fit_groups(scheme, layout, is_kernel_block);
-      const Encoding encoding{blocks, layout, dtype, dtype, /*signed_scales=*/true};
+      const Encoding encoding{blocks, layout, dtype, dtype, table_form};
       if (PackedWeight(encoding).kernel_block() > 0) return encoding;
     }
     const Scheme fitted = fit_groups(scheme, layout);
     const bool halves = (dtype == DType::Float16 || fitted.grouping == Grouping::Block) &&
                         magnitudes.suit_float16_scales();
-    return {fitted, layout, halves ? DType::Float16 : DType::Float32, dtype,
-            /*signed_scales=*/true};
+    return {fitted, layout, halves ? DType::Float16 : DType::Float32, dtype, table_form};
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
@@ -142,8 +158,8 @@ class OnnxWriter final : public Writer {
         };
       } else if (assignment.action == Action::Cast &&
                  assignment.values.dtype() != constant.values.dtype()) {
-        encodings[constant.name] = {Scheme{Method::Float, 16}, constant.weight_layout(),
-                                    DType::Float16, constant.values.dtype()};
+        encodings[constant.name] = {kFloat16, constant.weight_layout(), DType::Float16,
+                                    constant.values.dtype()};
         produce = [&assignment] { return std::vector{assignment.values.bytes()}; };
       } else if (assignment.action == Action::Keep && is_other_tools(constant)) {
         draft.constant_bytes.back() = size_of_parts(*constant.compression);
@@ -196,8 +212,8 @@ class OnnxWriter final : public Writer {
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
-  return std::make_unique<OnnxWriter>(std::static_pointer_cast<const OnnxModel>(std::move(model)),
-                                      settings);
+  const auto own = std::static_pointer_cast<const OnnxModel>(std::move(model));
+  return std::make_unique<OnnxWriter>(own, settings.standard_ops || own->keeps_standard_ops);
 }
 
 std::shared_ptr<Model> lower(Graph graph, const FormatSettings& /*settings*/,

@@ -33,7 +33,7 @@ bool is_kernel_block(int64_t size) {
 }
 
 std::vector<PackedWeight::Plane> PackedWeight::planes() const {
-  if (encoding_.scheme.method == Method::Ternary) return {{".q", 2, 0, 5}};
+  if (encoding_.scheme.is_ternary()) return {{".q", 2, 0, 5}};
   std::vector<Plane> planes;
   for (int bits = 8, lowest = 0; bits > 0; bits /= 2) {
     if ((encoding_.scheme.bits & bits) == 0) continue;
@@ -49,8 +49,7 @@ bool PackedWeight::has_whole_byte_rows() const {
 
 int64_t PackedWeight::kernel_block() const {
   const Scheme& scheme = encoding_.scheme;
-  if (scheme.method != Method::Affine || scheme.bits % 4 != 0 ||
-      encoding_.layout.shape().size() != 2)
+  if (!scheme.is_integer() || scheme.bits % 4 != 0 || encoding_.layout.shape().size() != 2)
     return 0;
   return scheme.grouping == Grouping::Block && is_kernel_block(scheme.group_size)
              ? scheme.group_size
@@ -87,7 +86,7 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
   };
   std::vector<Bytes> parts;
   for (const auto& [suffix, bits, lowest_bit, per_byte] : planes())
-    parts.push_back(encoding_.scheme.method == Method::Ternary
+    parts.push_back(encoding_.scheme.is_ternary()
                         ? pack_trits(encoded.codes.span(), TritForm::Code)
                         : pack_bits(bits == encoding_.scheme.bits
                                         ? encoded.codes
@@ -113,7 +112,7 @@ Bytes PackedWeight::unpack_codes(const std::vector<NamedTensor>& parts) const {
   Bytes all;
   for (size_t i = 0; const Plane& plane : planes()) {
     const Bytes stored = parts[i++].tensor.bytes();
-    const Bytes codes = encoding_.scheme.method == Method::Ternary
+    const Bytes codes = encoding_.scheme.is_ternary()
                             ? unpack_trits(stored.span(), count, TritForm::Code)
                             : unpack_bits(stored, count, plane.bits);
     all = plane.lowest_bit == 0 ? codes : with_higher_bits(all, codes, plane.lowest_bit);

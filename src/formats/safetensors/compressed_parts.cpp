@@ -12,16 +12,15 @@ namespace {
 
 /// Affine codes are stored in two's complement, palette indices as they are.
 uint8_t sign_flip(const Encoding& encoding) {
-  return encoding.scheme.method == Method::Affine ? encoding.middle_code() : 0;
+  return encoding.scheme.is_integer() ? encoding.middle_code() : 0;
 }
 
 Entry code_entry(const Encoding& encoding) {
   const Scheme& scheme = encoding.scheme;
   const int64_t count = encoding.layout.count();
-  if (scheme.method == Method::Ternary) return {".q", DType::UInt8, {packed_trit_bytes(count)}};
+  if (scheme.is_ternary()) return {".q", DType::UInt8, {packed_trit_bytes(count)}};
   if (scheme.bits < 8) return {".q", DType::UInt8, {packed_size(count, scheme.bits)}};
-  return {".q", scheme.method == Method::Affine ? DType::Int8 : DType::UInt8,
-          encoding.layout.shape()};
+  return {".q", scheme.is_integer() ? DType::Int8 : DType::UInt8, encoding.layout.shape()};
 }
 
 Encoded unpack_parts(const Encoding& encoding, const std::vector<NamedTensor>& parts) {
@@ -36,7 +35,7 @@ Encoded unpack_parts(const Encoding& encoding, const std::vector<NamedTensor>& p
     } else if (suffix == ".z") {
       std::ranges::transform(part.bytes().span(), encoded.zeros, encoded.zeros.begin(),
                              std::plus());
-    } else if (encoding.scheme.method == Method::Ternary) {
+    } else if (encoding.scheme.is_ternary()) {
       encoded.codes = unpack_trits(part.bytes().span(), count, TritForm::Code);
     } else {
       encoded.codes = unpack_bits(part.bytes(), count, encoding.scheme.bits, sign_flip(encoding));
@@ -60,7 +59,7 @@ std::vector<Entry> part_entries(const Encoding& encoding) {
 std::vector<Bytes> pack_parts(const Encoded& encoded) {
   const Encoding& encoding = encoded.encoding;
   std::vector<Bytes> parts{
-      encoding.scheme.method == Method::Ternary
+      encoding.scheme.is_ternary()
           ? pack_trits(encoded.codes.span(), TritForm::Code)
           : pack_bits(encoded.codes, encoding.scheme.bits, sign_flip(encoding))};
   if (!encoded.scales.empty()) parts.push_back(encoded.scale_tensor().bytes());

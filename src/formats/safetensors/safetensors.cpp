@@ -23,7 +23,7 @@ Encoding described_encoding(const SortedJson& description, DType table_type) {
   const Scheme scheme = parse_scheme(description.at("scheme").get<std::string>());
   const std::optional<DType> dtype = dtype_named(description.at("dtype").get<std::string>());
   if (shape.size() < 2 || element_count(shape) == 0 || !dtype || !is_float(*dtype) ||
-      !is_float(table_type) || scheme.method == Method::Float)
+      !is_float(table_type) || scheme.is_float())
     fail("is described as {}, which is no compressed weight", description.dump());
   const Layout layout(shape, 0, 1);
   const int64_t grouped = scheme.grouping == Grouping::Block ? layout.inputs() : layout.rows();
@@ -33,7 +33,7 @@ Encoding described_encoding(const SortedJson& description, DType table_type) {
 }
 
 Constant claim_parts(const std::string& name, const SortedJson& description, Unclaimed& tensors) {
-  const bool palette = description.at("scheme").get<std::string>().starts_with("lut");
+  const bool palette = parse_scheme(description.at("scheme").get<std::string>()).has_palettes();
   const auto table = tensors.find(name + (palette ? ".p" : ".s"));
   const Encoding encoding = described_encoding(
       description, table == tensors.end() ? DType::Float32 : table->second.dtype());
@@ -106,11 +106,18 @@ std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settin
   return model;
 }
 
+Capabilities declared_capabilities() {
+  return {.forms = {{Codes::None},
+                    {Codes::Integers, {8}},
+                    {.codes = Codes::Integers, .table_form = TableForm::SignedScales},
+                    {.codes = Codes::Trits, .table_form = TableForm::SignedScales},
+                    {Codes::Indices}},
+          .is_checkpoint = true};
+}
+
 class SafetensorsWriter final : public CheckpointWriter {
  public:
   using CheckpointWriter::CheckpointWriter;
-
-  void require_storable(const Scheme& /*scheme*/) const override {}
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
     Draft draft;
@@ -160,7 +167,7 @@ class SafetensorsWriter final : public CheckpointWriter {
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& /*settings*/) {
-  return std::make_unique<SafetensorsWriter>(std::move(model), kName);
+  return std::make_unique<SafetensorsWriter>(std::move(model), kName, declared_capabilities());
 }
 
 }  // namespace

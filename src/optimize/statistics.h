@@ -10,32 +10,33 @@
 namespace snugfit {
 
 /// What a float tensor's values say about compressing it.
-struct Survey {
+struct Statistics {
   bool finite = true;
   /// `least_group_peak` is exact only below 2^-14.
   Magnitudes magnitudes;
   std::string_view exact_kind;  ///< see `recognize_exact_values`
 };
 
-/// The groups are blocks of this many inputs, or whole output channels for 0.
-Survey survey(const Constant& constant, int64_t block = 0);
+/// The groups are blocks of `block` inputs, or whole output channels if it is 0.
+Statistics statistics_of(const Constant& constant, int64_t block = 0);
 
 /// Whether a float tensor has no NaN and no infinity.
 bool is_finite(const Tensor& tensor);
 
-/// Surveys each constant of a model at most once for each size of block, however many plans are
-/// made for it.
-class Surveys {
+/// Gathers the statistics of each constant at most once for each size of block, however many plans
+/// are made for the model.
+class StatisticsCache {
  public:
-  explicit Surveys(ModelPtr model) : model_(std::move(model)), surveys_(model_->constants.size()) {}
+  explicit StatisticsCache(ModelPtr model)
+      : model_(std::move(model)), statistics_(model_->constants.size()) {}
 
   /// The groups are the scheme's blocks, or else whole output channels. The scheme must fit the
   /// constant. May be called for different constants at once.
-  const Survey& of(size_t constant, const Scheme& scheme);
+  const Statistics& of(WeightId constant, const Scheme& scheme);
 
  private:
   ModelPtr model_;
-  std::vector<std::map<int64_t, Survey>> surveys_;  // by the size of block, with 0 for none
+  std::vector<std::map<int64_t, Statistics>> statistics_;  // by the size of block, with 0 for none
 };
 
 }  // namespace snugfit

@@ -1,4 +1,4 @@
-#include "codec/search_schedule.h"
+#include "codec/grid/search_schedule.h"
 
 #include <array>
 
@@ -20,10 +20,10 @@ SearchSchedule search_schedule(const Encoding& encoding, int64_t group_size) {
                                          {0.98F, 0.92F, 1.04F, 6},
                                          {0.99F, 0.98F, 1.02F, 3}}};
   const Scheme& scheme = encoding.scheme;
-  Span span = kByBits.at(scheme.method == Method::Ternary ? 0 : scheme.bits - 1);
+  Span span = kByBits.at(scheme.is_ternary() ? 0 : scheme.bits - 1);
   const bool is_long = group_size > 128;
   // Fitting an offset too does the work of most tries, and leaves no use for wider grids.
-  if (encoding.free_offsets)
+  if (encoding.table_form == TableForm::FreeOffsets)
     span = {(1 + span.least_short) / 2, span.least_long, 1.02F, span.tries / 2};
   const float least = is_long ? span.least_long : span.least_short;
   const float most = is_long ? 1.0F : span.most;

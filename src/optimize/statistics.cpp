@@ -1,4 +1,4 @@
-#include "optimize/survey.h"
+#include "optimize/statistics.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -108,12 +108,12 @@ float least_group_peak(const FloatReader& values, const Layout& layout, int64_t 
 
 }  // namespace
 
-Survey survey(const Constant& constant, int64_t block) {
+Statistics statistics_of(const Constant& constant, int64_t block) {
   const Tensor& tensor = constant.values;
   if (tensor.count() == 0) return {.magnitudes = {0, FLT_MAX}};
   const FloatReader values(tensor);
   const float peak = largest_magnitude(values, tensor.count());
-  Survey result{std::isfinite(peak), {peak, FLT_MAX}};
+  Statistics result{std::isfinite(peak), {peak, FLT_MAX}};
   if (!result.finite) return result;
   if (const std::optional<Layout>& layout = constant.layout)
     result.magnitudes.least_group_peak =
@@ -126,10 +126,10 @@ bool is_finite(const Tensor& tensor) {
   return std::isfinite(largest_magnitude(FloatReader(tensor), tensor.count()));
 }
 
-const Survey& Surveys::of(size_t constant, const Scheme& scheme) {
+const Statistics& StatisticsCache::of(WeightId constant, const Scheme& scheme) {
   const int64_t block = scheme.grouping == Grouping::Block ? scheme.group_size : 0;
-  std::map<int64_t, Survey>& known = surveys_[constant];
-  if (!known.contains(block)) known[block] = survey(model_->constants[constant], block);
+  std::map<int64_t, Statistics>& known = statistics_[constant];
+  if (!known.contains(block)) known[block] = statistics_of(model_->constants[constant], block);
   return known[block];
 }
 

@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/dtype.h"
-#include "codec/encoding.h"
+#include "codec/codecs.h"
 
 /// Kernels for uniform grids. Values come as consecutive groups of equal size, one for each
 /// scale. `offsets` may be empty. Whatever decides stored bytes is the same on every CPU.
@@ -16,14 +15,9 @@ void search_grids(const Encoding& encoding, std::span<const float> values,
                   std::span<const float> importance, std::span<float> scales,
                   std::span<uint8_t> zeros, std::span<float> offsets);
 
-/// The nearest codes that decode to finite values.
-void round_to_grids(const Encoding& encoding, std::span<const float> values,
-                    std::span<const float> scales, std::span<const uint8_t> zeros,
-                    std::span<const float> offsets, uint8_t* codes);
-
-void expand_grids(const uint8_t* codes, std::span<const float> scales,
-                  std::span<const uint8_t> zeros, std::span<const float> offsets,
-                  std::span<float> out);
+void round_to_grids(const Encoding& encoding, const Groups& groups, std::span<const float> values,
+                    uint8_t* codes);
+void expand_grids(const Groups& groups, const uint8_t* codes, std::span<float> out);
 
 ErrorSums sum_errors(std::span<const float> source, std::span<const float> decoded);
 

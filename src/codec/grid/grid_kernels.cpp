@@ -1,16 +1,17 @@
-#include "codec/grid_kernels.h"
+#include "codec/grid/grid_kernels.h"
 
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 #include <vector>
 
+#include "base/floats.h"
 #include "base/simd.h"
 #include "base/strided.h"
-#include "codec/search_schedule.h"
+#include "codec/grid/search_schedule.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "codec/grid_kernels.cpp"
+#define HWY_TARGET_INCLUDE "codec/grid/grid_kernels.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -59,8 +60,9 @@ class LaneSearch {
       // A mirrored grid is searched with a positive scale; `store` negates it.
       const V middle = all(static_cast<float>(encoding.middle_code()));
       const auto mirror = hn::Gt(high, hn::Neg(low));
-      zero_ =
-          encoding.signed_scales ? hn::IfThenElse(mirror, hn::Sub(top, middle), middle) : middle;
+      zero_ = encoding.table_form == TableForm::SignedScales
+                  ? hn::IfThenElse(mirror, hn::Sub(top, middle), middle)
+                  : middle;
       const V above = hn::Max(hn::Sub(top, zero_), all(1));
       full_scale_ = storable_above(hn::Max(hn::Div(high, above), hn::Div(hn::Neg(low), zero_)));
     }
@@ -288,46 +290,54 @@ void search(const Encoding& encoding, std::span<const float> values,
   }
 }
 
-void round_groups(const Encoding& encoding, std::span<const float> values,
-                  std::span<const float> scales, std::span<const uint8_t> zeros,
-                  std::span<const float> offsets, uint8_t* codes) {
+/// Calls `visit(offset, part, scale, zero, grid_offset)` for each vector of `size` values. Groups
+/// of one value, which error feedback has, lie side by side in the lanes.
+template <typename Visit>
+HWY_INLINE void for_each_grid(const Groups& groups, size_t size, const Visit& visit) {
   const hn::RebindToSigned<Floats> integers;
   const hn::Rebind<uint8_t, Floats> bytes;
-  const size_t group_size = values.size() / scales.size();
-  for (size_t group = 0; group < scales.size(); ++group) {
-    const auto [low, high] = finite_steps(encoding, scales[group], zeros[group]);
-    const V lowest = all(low);
-    const V highest = all(high);
-    const V scale = all(scales[group]);
-    const auto zero = hn::Set(integers, zeros[group]);
-    const V offset = all(offsets.empty() ? 0 : offsets[group]);
-    const float* from = values.data() + group * group_size;
-    uint8_t* to = codes + group * group_size;
+  const bool has_offsets = !groups.offsets.empty();
+  const V no_offset = all(-0.0F);  // adding it changes no value
+  if (size == groups.count) {
+    for_each_vector(size, [&](size_t i, auto part) HWY_ATTR {
+      visit(i, part, part.load(kFloats, &groups.scales[i]),
+            hn::ConvertTo(kFloats, hn::PromoteTo(integers, part.load(bytes, &groups.zeros[i]))),
+            has_offsets ? part.load(kFloats, &groups.offsets[i]) : no_offset);
+    });
+    return;
+  }
+  const size_t group_size = size / groups.count;
+  for (size_t group = 0; group < groups.count; ++group) {
+    const V scale = all(groups.scales[group]);
+    const V zero = all(groups.zeros[group]);
+    const V offset = has_offsets ? all(groups.offsets[group]) : no_offset;
     for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
-      const V steps = hn::Div(hn::Sub(part.load(kFloats, from + i), offset), scale);
-      const auto rounded = hn::NearestInt(hn::Min(hn::Max(steps, lowest), highest));
-      part.store(hn::DemoteTo(bytes, hn::Add(rounded, zero)), bytes, to + i);
+      visit(group * group_size + i, part, scale, zero, offset);
     });
   }
 }
 
-void expand_groups(const uint8_t* codes, std::span<const float> scales,
-                   std::span<const uint8_t> zeros, std::span<const float> offsets,
-                   std::span<float> out) {
+void round_groups(const Encoding& encoding, const Groups& groups, std::span<const float> values,
+                  uint8_t* codes) {
+  const hn::Rebind<uint8_t, Floats> bytes;
+  const V top = all(static_cast<float>(encoding.levels() - 1));
+  const float* from = values.data();
+  for_each_grid(
+      groups, values.size(), [&](size_t i, auto part, V scale, V zero, V offset) HWY_ATTR {
+        const V steps = hn::Div(hn::Sub(part.load(kFloats, from + i), offset), scale);
+        const V code = hn::Add(round_between(steps, hn::Neg(zero), hn::Sub(top, zero)), zero);
+        part.store(hn::DemoteTo(bytes, hn::NearestInt(code)), bytes, codes + i);
+      });
+}
+
+void expand_groups(const Groups& groups, const uint8_t* codes, std::span<float> out) {
   const hn::RebindToSigned<Floats> integers;
   const hn::Rebind<uint8_t, Floats> bytes;
-  const size_t group_size = out.size() / scales.size();
-  for (size_t group = 0; group < scales.size(); ++group) {
-    const V scale = all(scales[group]);
-    const auto zero = hn::Set(integers, zeros[group]);
-    const V offset = all(offsets.empty() ? -0.0F : offsets[group]);  // which changes no value
-    const uint8_t* from = codes + group * group_size;
-    float* to = out.data() + group * group_size;
-    for_each_vector(group_size, [&](size_t i, auto part) HWY_ATTR {
-      const auto steps = hn::Sub(hn::PromoteTo(integers, part.load(bytes, from + i)), zero);
-      part.store(hn::Add(hn::Mul(hn::ConvertTo(kFloats, steps), scale), offset), kFloats, to + i);
-    });
-  }
+  float* to = out.data();
+  for_each_grid(groups, out.size(), [&](size_t i, auto part, V scale, V zero, V offset) HWY_ATTR {
+    const V code = hn::ConvertTo(kFloats, hn::PromoteTo(integers, part.load(bytes, codes + i)));
+    part.store(hn::Add(hn::Mul(hn::Sub(code, zero), scale), offset), kFloats, to + i);
+  });
 }
 
 ErrorSums sum_run(std::span<const float> source, std::span<const float> decoded) {
@@ -359,16 +369,22 @@ void search_grids(const Encoding& encoding, std::span<const float> values,
   HWY_DYNAMIC_DISPATCH(search)(encoding, values, importance, scales, zeros, offsets);
 }
 
-void round_to_grids(const Encoding& encoding, std::span<const float> values,
-                    std::span<const float> scales, std::span<const uint8_t> zeros,
-                    std::span<const float> offsets, uint8_t* codes) {
-  HWY_DYNAMIC_DISPATCH(round_groups)(encoding, values, scales, zeros, offsets, codes);
+void round_to_grids(const Encoding& encoding, const Groups& groups, std::span<const float> values,
+                    uint8_t* codes) {
+  HWY_DYNAMIC_DISPATCH(round_groups)(encoding, groups, values, codes);
+  // Only with a scale this large can the ends of a grid lie beyond the decoded type's range.
+  constexpr float kLargeScale = 256;
+  if (peak_of(groups.scales) < kLargeScale) return;
+  const double limit = largest_finite(encoding.decoded_type);
+  for (size_t i = 0; i < values.size(); ++i) {
+    const size_t group = i / (values.size() / groups.count);
+    const auto reach = static_cast<int>(std::min(limit / std::abs(groups.scales[group]), 256.0));
+    codes[i] = std::clamp<int>(codes[i], groups.zeros[group] - reach, groups.zeros[group] + reach);
+  }
 }
 
-void expand_grids(const uint8_t* codes, std::span<const float> scales,
-                  std::span<const uint8_t> zeros, std::span<const float> offsets,
-                  std::span<float> out) {
-  HWY_DYNAMIC_DISPATCH(expand_groups)(codes, scales, zeros, offsets, out);
+void expand_grids(const Groups& groups, const uint8_t* codes, std::span<float> out) {
+  HWY_DYNAMIC_DISPATCH(expand_groups)(groups, codes, out);
 }
 
 ErrorSums sum_errors(std::span<const float> source, std::span<const float> decoded) {

@@ -1,4 +1,4 @@
-#include "codec/tensor_grid.h"
+#include "codec/grid/tensor_grid.h"
 
 #include <algorithm>
 #include <cfloat>
@@ -103,12 +103,12 @@ Grid fit_tensor_grid(const Matrix& matrix, const Encoding& encoding) {
   const auto histogram = [&] {
     return build_histogram({matrix, 0, matrix.layout().rows(), {}}, /*pin_zero=*/false);
   };
-  if (encoding.scheme.method != Method::Ternary)
-    return best_affine_grid(histogram().distribution, encoding);
+  if (!encoding.scheme.is_ternary()) return best_affine_grid(histogram().distribution, encoding);
   const std::optional<float> own_scale = ternary_magnitude(matrix);
-  const double scale = own_scale          ? *own_scale
-                       : encoding.absmean ? mean_magnitude(matrix)
-                                          : best_ternary_scale(histogram().distribution);
+  const double scale = own_scale ? *own_scale
+                       : encoding.table_form == TableForm::MeanMagnitude
+                           ? mean_magnitude(matrix)
+                           : best_ternary_scale(histogram().distribution);
   if (!std::isfinite(scale)) fail("the weight holds NaN or infinity");
   return {storable_scale(encoding, scale), 1};
 }

@@ -1,13 +1,12 @@
-#include "codec/palette.h"
-
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
 
 #include "base/floats.h"
 #include "base/parallel.h"
+#include "codec/codecs.h"
 #include "codec/distribution.h"
-#include "codec/kmeans.h"
+#include "codec/palette/kmeans.h"
 
 namespace snugfit {
 namespace {
@@ -93,26 +92,82 @@ void assign_entries(const RowSet& rows, const Bins& bins, std::span<const float>
       });
 }
 
+/// weight = scale * palette[code]. Each palette is sorted.
+class PaletteCodec final : public Codec {
+ public:
+  TableSizes table_sizes(const Encoding& encoding) const override {
+    const Scheme& scheme = encoding.scheme;
+    const int64_t rows = encoding.layout.rows();
+    return {scheme.channel_scales ? rows : 0,
+            scheme.grouping == Grouping::Channels ? rows / scheme.group_size : 1};
+  }
+
+  bool fit_tables(const Matrix& matrix, std::span<const float> /*importance*/, Encoded& encoded,
+                  uint8_t* codes) const override {
+    const Encoding& encoding = encoded.encoding;
+    if (encoding.scheme.channel_scales)
+      encoded.scales = channel_scales(matrix, encoding.table_type);
+    const int64_t rows_per_palette = encoding.layout.rows() / encoding.palette_count();
+    encoded.palettes.resize(encoding.palette_count() * encoding.levels());
+    parallel_for(encoding.palette_count(), [&](int64_t group) {
+      const RowSet rows{matrix, group * rows_per_palette, (group + 1) * rows_per_palette,
+                        encoded.scales};
+      const Histogram histogram = build_histogram(rows, /*pin_zero=*/true);
+      const auto palette =
+          std::span(encoded.palettes).subspan(group * encoding.levels(), encoding.levels());
+      fill_palette(histogram.distribution, encoding.table_type, palette);
+      if (encoding.table_form == TableForm::BytePalette) round_to_bytes(palette);
+      if (encoding.scheme.channel_scales)
+        keep_products_finite(encoding, palette,
+                             std::span(encoded.scales).subspan(rows.begin, rows_per_palette));
+      assign_entries(rows, histogram.bins, palette, codes);
+    });
+    return true;
+  }
+
+  void nearest_codes(const Encoding& encoding, const Groups& groups, std::span<const float> values,
+                     uint8_t* codes) const override {
+    const size_t levels = encoding.levels();
+    for_each_value(groups, levels, values.size(), [&](size_t i, const float* palette, float scale) {
+      const float value = values[i] / scale;
+      size_t at = 0;
+      for (size_t half = levels / 2; half > 0; half /= 2)
+        at += 2 * value > palette[at + half - 1] + palette[at + half] ? half : 0;
+      while (at > 0 && palette[at - 1] == palette[at]) --at;
+      codes[i] = at;
+    });
+  }
+
+  void decode(const Encoding& encoding, const Groups& groups, const uint8_t* codes,
+              std::span<float> values) const override {
+    for_each_value(groups, encoding.levels(), values.size(),
+                   [=](size_t i, const float* palette, float scale) {
+                     values[i] = palette[codes[i]] * scale;
+                   });
+  }
+
+ private:
+  template <typename Visit>
+  static void for_each_value(const Groups& groups, size_t levels, size_t count,
+                             const Visit& visit) {
+    const size_t size = count / groups.count;
+    const float* palette = &groups.palettes[groups.first / groups.groups_per_palette * levels];
+    int64_t uses = groups.first % groups.groups_per_palette;
+    for (size_t group = 0; group < groups.count; ++group) {
+      const float scale = groups.scales.empty() ? 1.0F : groups.scales[group];
+      for (size_t i = group * size; i < (group + 1) * size; ++i) visit(i, palette, scale);
+      if (++uses < groups.groups_per_palette) continue;
+      palette += levels;
+      uses = 0;
+    }
+  }
+};
+
 }  // namespace
 
-void encode_palettes(const Matrix& matrix, Encoded& encoded, uint8_t* codes) {
-  const Encoding& encoding = encoded.encoding;
-  if (encoding.scheme.channel_scales) encoded.scales = channel_scales(matrix, encoding.table_type);
-  const int64_t rows_per_palette = encoding.layout.rows() / encoding.palette_count();
-  encoded.palettes.resize(encoding.palette_count() * encoding.levels());
-  parallel_for(encoding.palette_count(), [&](int64_t group) {
-    const RowSet rows{matrix, group * rows_per_palette, (group + 1) * rows_per_palette,
-                      encoded.scales};
-    const Histogram histogram = build_histogram(rows, /*pin_zero=*/true);
-    const auto palette =
-        std::span(encoded.palettes).subspan(group * encoding.levels(), encoding.levels());
-    fill_palette(histogram.distribution, encoding.table_type, palette);
-    if (encoding.byte_palette) round_to_bytes(palette);
-    if (encoding.scheme.channel_scales)
-      keep_products_finite(encoding, palette,
-                           std::span(encoded.scales).subspan(rows.begin, rows_per_palette));
-    assign_entries(rows, histogram.bins, palette, codes);
-  });
+const Codec& palette_codec() {
+  static const PaletteCodec codec;
+  return codec;
 }
 
 }  // namespace snugfit

@@ -1,4 +1,4 @@
-#include "codec/kmeans.h"
+#include "codec/palette/kmeans.h"
 
 #include <algorithm>
 #include <cstdint>
