@@ -26,6 +26,7 @@ LEFT_OUT = {
     "error_feedback",
     "fit_to_inputs",
     "input_moments",
+    "refit_palettes",
 }
 TESTS = ["base", "codec", "kmeans", "packing"]
 

@@ -41,7 +41,8 @@ def error(source, inputs, output=OUT):
 
 
 @pytest.mark.parametrize(
-    "scheme", ["int4", "int3-channel-asym", "int4-tensor", "lut4", "lut3-scaled", "ternary"]
+    "scheme",
+    ["int4", "int3-channel-asym", "int4-tensor", "lut4", "lut3-scaled", "lut4-b16", "ternary"],
 )
 @pytest.mark.parametrize("layer", LAYERS)
 def test_it_lowers_the_error_at_the_same_size(layer, scheme):
@@ -104,6 +105,31 @@ def test_a_fit_that_is_worse_on_held_out_samples_is_not_shipped():
     assert not result.calibration.used
     assert "not used" in str(result)
     assert contents(OUT) == contents("plain.onnx")
+
+
+def test_only_the_layer_whose_fit_does_not_hold_is_rounded_plainly():
+    text = """g (float[N, 64] x, float[N, 64] z) => (float[N, 48] y)
+        { p = MatMul(x, a)  q = MatMul(z, w)  s = Add(q, b)  y = Add(p, s) }"""
+    source = save(text, a=weight(64, 48), w=weight(64, 48, seed=1), b=weight(48))
+    Path("data").mkdir()
+    for i in range(8):  # only in the last, which is held out, is z far from the others' mean
+        z = correlated(200, i + 8) + 20 if i < 7 else weight(200, 64)
+        np.savez(f"data/{i}.npz", x=correlated(200, i), z=z)
+    result = snugfit.compress(source, OUT, "int4", calibrate="data")
+    snugfit.compress(source, "plain.onnx", "int4")
+    assert (result.calibration.used, result.calibration.layers) == (True, 2)
+    assert [t.name for t in result.tensors if "rounded plainly" in t.note] == ["w"]
+    fitted, plain = snugfit.load(OUT), snugfit.load("plain.onnx")
+    assert [np.array_equal(fitted[name], plain[name]) for name in "awb"] == [False, True, True]
+
+
+def test_free_offsets_are_fitted_in_a_grouped_convolution():
+    text = "g (float[N, 64, 40] x) => (float[N, 64, 32] y) { y = Conv<group = 64>(x, k) }"
+    source = save(text, k=weight(64, 1, 9))
+    np.savez("data.npz", x=sequences(64, 1).cumsum(2))
+    result = snugfit.compress(source, "out.mnn", "int4-asym", calibrate="data.npz")
+    assert result.calibration.error_after < result.calibration.error_before / 1.3
+    assert result.comparison.error**2 == pytest.approx(result.calibration.error_after, rel=0.1)
 
 
 def test_one_sample_is_too_few():

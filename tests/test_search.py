@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import snugfit
@@ -34,9 +35,8 @@ def source():
 def test_a_budget_goes_to_the_weights_that_matter(source):
     blind = run("compress", source, "-o", "blind.onnx", "--budget", "26 kB")
     assert "weight error" in blind.stderr
-    tensors = by_name(
-        report("compress", source, "-o", OUT, "--budget", "26kB", "--inputs", "data.npz")
-    )
+    options = "--budget", "26kB", "--inputs", "data.npz", "--smallest-download"
+    tensors = by_name(report("compress", source, "-o", OUT, *options))
     assert max(size_of(OUT), size_of("blind.onnx")) <= 26_000
     assert tensors["loud"]["bits_per_weight"] >= 8 > 3 > tensors["quiet"]["bits_per_weight"]
     inputs = {"x": weight(64, 128, seed=3)}
@@ -45,6 +45,42 @@ def test_a_budget_goes_to_the_weights_that_matter(source):
         for p in (OUT, "blind.onnx")
     ]
     assert errors[0] < errors[1] / 3
+
+
+def test_a_budget_keeps_weights_compressed_in_memory_if_it_can(source):
+    def float_products():
+        return [node.op_type for node in onnx.load(OUT).graph.node].count("MatMul")
+
+    result = snugfit.compress(source, OUT, budget="26kB", inputs="data.npz")
+    assert (float_products(), result.warnings) == (0, [])
+    result = snugfit.compress(source, OUT, budget=11_000, inputs="data.npz")
+    assert float_products() > 0
+    assert "stay compressed in memory" in result.warnings[0]
+    assert "--budget" in refusal("compress", source, "-o", OUT, "--smallest-download")
+
+
+def test_small_weights_are_priced_with_their_decoding_nodes():
+    nodes = " ".join(f"p{i} = MatMul(x{i}, w{i})  x{i + 1} = Tanh(p{i})" for i in range(30))
+    text = f"g (float[1, 16] x0) => (float[1, 16] x30) {{ {nodes} }}"
+    source = save(text, **{f"w{i}": weight(16, 16, seed=i) for i in range(30)})
+    halves = snugfit.compress(source, "halves.onnx", "float16").bytes_after
+    assert snugfit.compress(source, OUT, budget=halves).bytes_after <= halves
+
+
+@pytest.mark.parametrize("data", ["inputs", "calibrate"])
+def test_a_deep_models_sensitive_weights_are_found(data):
+    """Most are measured only at the end of their own segment. Every fifth branch is loud."""
+    block = "p{0} = MatMul(h{0}, w{0})  s{0} = Mul(p{0}, {2})  h{1} = Add(h{0}, s{0})"
+    nodes = " ".join(block.format(i, i + 1, "quiet" if i % 5 else "loud") for i in range(90))
+    text = f"g (float[N, 64] h0) => (float[N, 64] h90) {{ {nodes} }}"
+    weights = {f"w{i}": weight(64, 64, seed=i) for i in range(90)}
+    source = save(text, loud=np.float32(1), quiet=np.float32(0.02), **weights)
+    np.savez("data.npz", h0=weight(8 * 64, 64))
+    least, most = (snugfit.compress(source, OUT, s).bytes_after for s in ("int4", "int8-b32"))
+    budget = least + (most - least) // 4
+    result = snugfit.compress(source, OUT, budget=budget, **{data: "data.npz"})
+    bits = {t.name: t.bits_per_weight for t in result.tensors}
+    assert min(bits[f"w{i}"] for i in range(0, 90, 5)) >= 8
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "safetensors", "pt", "mlpackage"])

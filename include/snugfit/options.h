@@ -55,6 +55,7 @@ struct Options {
   std::string report;
 
   int threads = 0;  ///< 0 for every core
+  bool smallest_download = false;
 };
 
 }  // namespace snugfit

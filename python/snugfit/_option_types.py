@@ -29,6 +29,8 @@ class _ForCompressSweep(TypedDict, total=False):
 class _ForCompress(TypedDict, total=False):
     budget: int | str
     """Choose the schemes of least error within this size."""
+    smallest_download: bool
+    """Let a search choose forms that become floats in memory."""
 
 
 class _ForCompressConvertSweep(TypedDict, total=False):

@@ -131,6 +131,9 @@ const auto kOptions = std::to_array<OptionRow>({
     {"budget", &Options::budget, kCompress, "SIZE",
      "Choose the schemes of least error within this size",
      [](auto& options, auto& request) { request.budget_bytes = parse_size(options.budget); }},
+    {"smallest_download", &Options::smallest_download, kCompress, "",
+     "Let a search choose forms that become floats in memory",
+     [](auto& /*options*/, auto& request) { request.smallest_download = true; }},
     {"calibrate", &Options::calibrate, kCompressing, "DATA",
      "Fit the weights to these inputs: an .npz or audio file, or a folder of them",
      copy<&Options::calibrate, &WriteRequest::calibrate>},
@@ -232,6 +235,9 @@ void require_compatible(const WriteRequest& request, Command command) {
     fail("--language does nothing without speech to run on");
   if (request.max_wer && request.checks_exactly())
     fail("--max-wer cannot go with --exhaustive or --truth");
+  if (request.smallest_download &&
+      (request.rules.scheme || !(request.budget_bytes || request.has_data())))
+    fail("--smallest-download steers a search, so it needs --budget or data, and no --scheme");
   if (request.budget_bytes && request.rules.scheme)
     fail(
         "--budget chooses the schemes, so it cannot go with --scheme, or with a recipe that has "

@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <fmt/format.h>
+
+#include <cmath>
 #include <csignal>
 #include <cstdint>
 #include <indicators/progress_bar.hpp>
@@ -37,11 +40,26 @@ Terminal::~Terminal() {
 
 int Terminal::stop_signal() { return received_signal; }
 
+/// Follows from the stage's pace so far, and is empty until that is known.
+std::string Terminal::time_left(std::string_view stage, int64_t done, int64_t total) {
+  const auto now = std::chrono::steady_clock::now();
+  if (stage != stage_ || done < done_at_start_) {
+    stage_ = stage;
+    stage_start_ = now;
+    done_at_start_ = done;
+  }
+  const double seconds = std::chrono::duration<double>(now - stage_start_).count();
+  if (seconds < 1 || done == done_at_start_ || done >= total) return {};
+  const auto left = std::lround(seconds * static_cast<double>(total - done) /
+                                static_cast<double>(done - done_at_start_));
+  return fmt::format(", {}:{:02} left", left / 60, left % 60);
+}
+
 void Terminal::show(std::string_view stage, int64_t done, int64_t total) {
   namespace option = indicators::option;
   // The bar never completes, so that every stage reuses one line.
   const int64_t percent = total > 0 ? std::min<int64_t>(99, 100 * done / total) : 0;
-  const std::string label = printable(stage.substr(0, 40));
+  const std::string label = printable(stage.substr(0, 28)) + time_left(stage, done, total);
   if (shown_ == label + std::to_string(percent)) return;
   shown_ = label + std::to_string(percent);
   if (!bar_)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -24,11 +25,15 @@ class Terminal {
   static int stop_signal();
 
  private:
+  std::string time_left(std::string_view stage, int64_t done, int64_t total);
   void show(std::string_view stage, int64_t done, int64_t total);
 
   Monitor monitor_;
   std::unique_ptr<indicators::ProgressBar> bar_;
   std::string shown_;
+  std::string stage_;
+  std::chrono::steady_clock::time_point stage_start_;
+  int64_t done_at_start_ = 0;
 };
 
 }  // namespace snugfit::cli

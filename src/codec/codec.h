@@ -7,8 +7,8 @@ namespace snugfit {
 
 /// Rounds each value to its nearest code. The weight must be finite and not empty. The result does
 /// not depend on the CPU or on the number of threads. If `error` is given, it receives that of the
-/// decoded weight. The search for scales weighs each column by its `importance`, from 0 to 1, if
-/// that is given.
+/// decoded weight. If there is an `importance`, the fit of the tables weighs each column by it,
+/// from 0 to 1. It has the columns once for each equal run of rows.
 Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error = nullptr,
                std::span<const float> importance = {});
 

@@ -22,6 +22,14 @@ struct Groups {
 /// The groups of `rows` whole rows, from `first_row` on.
 Groups groups_of(const Encoded& encoded, int64_t first_row, int64_t rows);
 
+/// The part of a weight's importance that applies to one of its rows.
+inline std::span<const float> importance_of_row(std::span<const float> importance,
+                                                const Layout& layout, int64_t row) {
+  if (importance.empty()) return {};
+  const int64_t runs = std::ssize(importance) / layout.columns();
+  return importance.subspan(row * runs / layout.rows() * layout.columns(), layout.columns());
+}
+
 /// One way of turning weights into codes and tables. Plain rounding calls it along the rows of a
 /// weight, and error feedback down its columns.
 class Codec {
@@ -34,14 +42,17 @@ class Codec {
   virtual ~Codec() = default;
   virtual TableSizes table_sizes(const Encoding& encoding) const = 0;
 
-  /// Makes the tables, and fits those that several rows share. `importance` is empty, or weighs the
-  /// error of each column from 0 to 1. Returns true if the fit has also chosen the `codes`, as
-  /// clustering does.
+  /// Makes the tables, and fits those that several rows share. `importance` is as for `encode`.
+  /// Returns true if the fit has also chosen the `codes`, as clustering does.
   virtual bool fit_tables(const Matrix& matrix, std::span<const float> importance, Encoded& encoded,
                           uint8_t* codes) const = 0;
   /// Fits the tables that belong to some whole rows alone.
   virtual void fit_rows(std::span<const float> /*values*/, int64_t /*first_row*/,
                         std::span<const float> /*importance*/, Encoded& /*encoded*/) const {}
+  /// Rounds a palette that a fit has moved to what can be stored. False if it may not be used.
+  virtual bool settle_palette(const Encoding& /*encoding*/, std::span<float> /*palette*/) const {
+    return false;
+  }
 
   /// Finds the nearest codes that decode to finite values.
   virtual void nearest_codes(const Encoding& encoding, const Groups& groups,

@@ -8,6 +8,7 @@
 
 #include "base/parallel.h"
 #include "base/simd.h"
+#include "codec/codecs.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/distribution.cpp"
@@ -72,13 +73,20 @@ void reduce_rows(const RowSet& rows, const Gather& gather, const Merge& merge) {
 
 Extent extent_of(const RowSet& rows) {
   const int64_t columns = rows.matrix.layout().columns();
+  const int64_t blocks = rows.blocks();
+  const int64_t size = columns / blocks;
   const auto gather = [&](int64_t begin, int64_t end) {
     Extent extent;
     rows.matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
       for (; !values.empty(); values = values.subspan(columns), ++row) {
-        const Range range = range_of(values.first(columns));
-        const float inverse = 1 / rows.scale(row);
-        extent.merge({{range.low * inverse, range.high * inverse}, range.peak() == 0});
+        bool is_zero = true;
+        for (int64_t block = 0; block < blocks; ++block) {
+          const Range range = range_of(values.subspan(block * size, size));
+          const float inverse = rows.scales.empty() ? 1 : 1 / rows.scales[row * blocks + block];
+          const auto [low, high] = std::minmax({range.low * inverse, range.high * inverse});
+          is_zero = is_zero && range.peak() == 0;
+          extent.merge({{low, high}, is_zero && block + 1 == blocks});
+        }
       }
     });
     return extent;
@@ -90,17 +98,27 @@ Extent extent_of(const RowSet& rows) {
 
 /// Whole numbers, so that the order in which threads add them cannot matter.
 std::vector<uint64_t> count_bins(const RowSet& rows, const Bins& bins) {
-  float largest_scale = 0;
-  for (int64_t row = rows.begin; row < rows.end; ++row)
-    largest_scale = std::max(largest_scale, rows.scale(row));
+  const Layout& layout = rows.matrix.layout();
+  const float largest_scale =
+      rows.scales.empty() ? 1
+                          : peak_of(rows.scales.subspan(rows.begin * rows.blocks(),
+                                                        (rows.end - rows.begin) * rows.blocks()));
   const auto gather = [&](int64_t begin, int64_t end) {
     std::vector<uint64_t> counts(Bins::kCount);
     std::vector<uint16_t> found;
-    rows.for_each_piece(begin, end, [&](int64_t, std::span<const float> values, float scale) {
+    rows.for_each_piece(begin, end, [&](int64_t at, std::span<const float> values, float scale) {
       const double share = scale / largest_scale;
       const uint64_t weight = 1 + static_cast<uint64_t>(share * share * 0xFFFFF);
       bins.find(values, scale, found);
-      for (const uint16_t bin : found) counts[bin] += weight;
+      if (rows.importance.empty()) {
+        for (const uint16_t bin : found) counts[bin] += weight;
+        return;
+      }
+      const float* importance =
+          &importance_of_row(rows.importance, layout, at / layout.columns())[at % layout.columns()];
+      const auto finer = static_cast<float>(share * share * 0x1p30);
+      for (size_t i = 0; i < found.size(); ++i)
+        counts[found[i]] += 1 + static_cast<int64_t>(finer * importance[i]);
     });
     return counts;
   };

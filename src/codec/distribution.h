@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -56,22 +57,27 @@ class Bins {
   float gain_ = 1;
 };
 
-/// Some rows of a matrix, each divided by its scale if there are scales.
+/// Some rows of a matrix. If there are scales, each block of a row is divided by its own.
 struct RowSet {
   const Matrix& matrix;
   int64_t begin;
   int64_t end;
-  std::span<const float> scales;  ///< indexed by the matrix's row
+  std::span<const float> scales;      ///< for all the matrix's rows
+  std::span<const float> importance;  ///< as for `encode`
 
-  float scale(int64_t row) const { return scales.empty() ? 1.0F : scales[row]; }
-  /// Calls `visit(first_row, values, scale)` for pieces that have one scale.
+  int64_t blocks() const {
+    return std::max<int64_t>(std::ssize(scales) / matrix.layout().rows(), 1);
+  }
+  /// Calls `visit(position, values, scale)` for pieces that have one scale. The position counts the
+  /// matrix's values. If there is an importance, no piece spans two rows.
   template <typename Visit>
   void for_each_piece(int64_t first, int64_t last, const Visit& visit) const {
     const int64_t columns = matrix.layout().columns();
+    const int64_t size = columns / blocks();
     matrix.for_each_run(first, last, [&](int64_t row, std::span<const float> values) {
-      if (scales.empty()) return visit(row, values, 1.0F);
-      for (int64_t i = 0; i * columns < std::ssize(values); ++i)
-        visit(row + i, values.subspan(i * columns, columns), scales[row + i]);
+      if (scales.empty() && importance.empty()) return visit(row * columns, values, 1.0F);
+      for (int64_t at = row * columns; !values.empty(); at += size, values = values.subspan(size))
+        visit(at, values.first(size), scales.empty() ? 1.0F : scales[at / size]);
     });
   }
 };
@@ -81,8 +87,9 @@ struct Histogram {
   Distribution distribution;
 };
 
-/// A row counts by the square of its scale, as its error does. With `pin_zero`, zero outweighs all
-/// else if the rows are pruned or one is all zeros, so that a centre lands on it.
+/// A value counts by its importance and by the square of its scale, as its error does. With
+/// `pin_zero`, zero outweighs all else if the rows are pruned or one is all zeros, so that a centre
+/// lands on it.
 Histogram build_histogram(const RowSet& rows, bool pin_zero);
 
 }  // namespace snugfit

@@ -76,7 +76,8 @@ Scheme fit_groups(Scheme scheme, const Layout& layout,
       size && (*size < total || *size == scheme.group_size)) {
     scheme.group_size = *size;
   } else {
-    scheme.grouping = blocks ? Grouping::Channel : Grouping::Tensor;
+    scheme.grouping = scheme.has_palettes() ? Grouping::Tensor : Grouping::Channel;
+    if (scheme.has_palettes() && blocks) scheme.channel_scales = true;
     scheme.group_size = 0;
   }
   return scheme;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/floats.h"
 #include "codec/codecs.h"
@@ -10,6 +11,8 @@ namespace snugfit {
 namespace {
 
 constexpr int64_t kWindow = 96;  // inputs whose mutual effects are applied one by one
+
+enum class Table : uint8_t { Scales, Offsets };
 
 /// Holds everything as [input][row], so that a step for one input runs along all the rows.
 class Rounder {
@@ -40,26 +43,11 @@ class Rounder {
   }
 
   void feed_errors_forward() {
-    const Block factor = metric_.factor.all();
-    Dense ordered_error(columns_, rows_);
-    Dense pull(kWindow, rows_);
-    for (int64_t end = columns_; end > 0; end -= kWindow) {
-      const int64_t begin = std::max<int64_t>(0, end - kWindow);
-      if (end < columns_)
-        multiply(factor.row_range(end, columns_).column_range(begin, end).transposed(),
-                 ordered_error.all().row_range(end, columns_),
-                 pull.all().row_range(0, end - begin));
-      for (int64_t place = end - 1; place >= begin; --place) {
-        const int64_t j = metric_.order[place];
-        snap(j, target_.row(j), pull.row(place - begin), 1 / factor(place, place));
-        std::copy_n(error_.row(j), rows_, ordered_error.row(place));
-        for (int64_t later = begin; later < place; ++later)
-          add_scaled(factor(place, later), error_.row(j), pull.row(later - begin));
-      }
-    }
+    Dense pull(columns_, rows_);
+    round_places(0, columns_, pull);
   }
 
-  /// Coordinate descent.
+  /// Improves single codes by coordinate descent.
   void improve_codes() {
     const Block h = metric_.moments.all();
     Dense gradient(kWindow, rows_);
@@ -81,16 +69,20 @@ class Rounder {
     }
   }
 
-  /// By least squares, one block at a time, with the codes held fixed.
-  void refit_scales() {
+  /// Refits the scales or the offsets by least squares, one block at a time, with the codes fixed.
+  void refit(Table table) {
     if (encoding_.scale_rows() < encoding_.layout.rows()) return;
+    if (table == Table::Offsets && offsets_.empty()) return;
     const Block h = metric_.moments.all();
-    const int64_t window = round_up(kWindow, block_);
+    const int64_t window = std::min(columns_, round_up(kWindow, block_));
     Dense gradient(window, rows_);
     Dense response(window, rows_);
-    std::vector<float> change(rows_);
-    Dense steps(block_, rows_);  // the decoded values, in units of their scale
+    Dense steps(block_, rows_);  // how the decoded values change with the table's entry
+    std::ranges::fill(steps.values, 1);
     const std::vector<float> ones(rows_, 1);
+    std::vector<float> slope(rows_);
+    std::vector<float> curvature(rows_);
+    std::vector<float> change(rows_);
     for (int64_t begin = 0; begin < columns_; begin += window) {
       const int64_t size = std::min(columns_ - begin, window);
       const Block own = h.row_range(begin, begin + size);
@@ -99,17 +91,22 @@ class Rounder {
         Groups unscaled = groups_at(first);
         unscaled.scales = ones;
         unscaled.offsets = {};
-        for (int64_t j = 0; j < block_; ++j)
+        for (int64_t j = 0; table == Table::Scales && j < block_; ++j)
           codec_.decode(encoding_, unscaled, &codes_[(first + j) * rows_],
                         {steps.row(j), ones.size()});
         multiply(own.column_range(first, first + block_), steps.all(),
                  response.all().row_range(0, size));
+        std::ranges::fill(slope, 0);
+        std::ranges::fill(curvature, 0);
+        for (int64_t j = 0; j < block_; ++j) {
+          add_products(steps.row(j), gradient.row(first - begin + j), slope.data());
+          add_products(steps.row(j), response.row(first - begin + j), curvature.data());
+        }
         for (int64_t i = 0; i < rows_; ++i)
-          change[i] = refit_scale(first, i, steps, gradient.all().row_range(first - begin, size),
-                                  response.all().row_range(first - begin, size));
+          change[i] = -move_entry(table, first / block_, i, slope[i] / curvature[i]);
         for (int64_t j = first; j < first + block_; ++j) update_error(j);
         for (int64_t j = 0; j < size; ++j)
-          for (int64_t i = 0; i < rows_; ++i) gradient.row(j)[i] -= response.row(j)[i] * change[i];
+          add_products(response.row(j), change.data(), gradient.row(j));
       }
     }
   }
@@ -138,6 +135,33 @@ class Rounder {
     for (int64_t i = 0; i < rows_; ++i) to[i] += factor * from[i];
   }
 
+  void add_products(const float* a, const float* b, float* __restrict to) const {
+    for (int64_t i = 0; i < rows_; ++i) to[i] += a[i] * b[i];
+  }
+
+  /// Rounds the inputs at these places of the order, the last first. Each one's row of `pull` holds
+  /// the pull of the errors so far, and is then replaced by its own error. Halving the range makes
+  /// nearly all the work matrix products.
+  void round_places(int64_t begin, int64_t end, Dense& pull) {
+    constexpr int64_t kShortRange = 12;
+    const Block factor = metric_.factor.all();
+    if (end - begin > kShortRange) {
+      const int64_t middle = begin + round_up((end - begin) / 2, kShortRange / 2);
+      round_places(middle, end, pull);
+      multiply(factor.row_range(middle, end).column_range(begin, middle).transposed(),
+               pull.all().row_range(middle, end), pull.all().row_range(begin, middle), 1, 1);
+      round_places(begin, middle, pull);
+      return;
+    }
+    for (int64_t place = end - 1; place >= begin; --place) {
+      const int64_t j = metric_.order[place];
+      snap(j, target_.row(j), pull.row(place), 1 / factor(place, place));
+      std::copy_n(error_.row(j), rows_, pull.row(place));
+      for (int64_t later = begin; later < place; ++later)
+        add_scaled(factor(place, later), error_.row(j), pull.row(later));
+    }
+  }
+
   /// Gives input j of each row the code nearest to `base + factor * pull`.
   void snap(int64_t j, const float* base, const float* pull, float factor) {
     for (int64_t i = 0; i < rows_; ++i) wanted_[i] = base[i] + factor * pull[i];
@@ -151,20 +175,19 @@ class Rounder {
     std::transform(target_.row(j), target_.row(j) + rows_, error, error, std::minus());
   }
 
-  /// Returns by how much the scale changed.
-  float refit_scale(int64_t first, int64_t i, const Dense& steps, Block gradient, Block response) {
-    float slope = 0;
-    float curvature = 0;
-    for (int64_t j = 0; j < block_; ++j) {
-      slope += steps.row(j)[i] * gradient(j, i);
-      curvature += steps.row(j)[i] * response(j, i);
-    }
-    const float old = scales_[first / block_ * rows_ + i];
-    const float scale = rounded_to(encoding_.table_type, old + slope / curvature);
-    // A large scale was chosen to keep products finite, and no scale may change its sign.
-    if (!(scale / old > 0.5F && scale / old < 2 && std::abs(scale) < 32)) return 0;
-    scales_[first / block_ * rows_ + i] = encoded_.scales[table_index(first / block_, i)] = scale;
-    return scale - old;
+  /// Returns by how much the entry moved, which is not at all if the move is unsafe.
+  float move_entry(Table table, int64_t block, int64_t i, float wanted) {
+    // A large scale was chosen to keep products finite.
+    const float scale = std::abs(scales_[block * rows_ + i]);
+    float& entry = (table == Table::Scales ? scales_ : offsets_)[block * rows_ + i];
+    const float moved = rounded_to(encoding_.table_type, entry + wanted);
+    // No scale may change its sign, and a grid with no offset keeps its exact zero.
+    const bool is_safe = table == Table::Scales ? moved / entry > 0.5F && moved / entry < 2
+                                                : entry != 0 && std::abs(wanted) < scale;
+    if (!is_safe || scale >= 16) return 0;
+    (table == Table::Scales ? encoded_.scales : encoded_.offsets)[table_index(block, i)] = moved;
+    const float old = std::exchange(entry, moved);
+    return moved - old;
   }
 
   const Metric& metric_;
@@ -193,7 +216,8 @@ void round_with_feedback(const Metric& metric, Block target, int64_t first_row, 
   rounder.feed_errors_forward();
   if (refine) {
     rounder.improve_codes();
-    rounder.refit_scales();
+    rounder.refit(Table::Scales);
+    rounder.refit(Table::Offsets);
     rounder.improve_codes();
   }
   rounder.store(codes);

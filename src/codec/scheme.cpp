@@ -74,8 +74,10 @@ bool apply_suffix(std::string_view word, Scheme& scheme, int& groupings) {
   if (word == "tensor") return group(Grouping::Tensor, 0);
   if (scheme.has_palettes()) {
     if (const auto size = number_after("g", word)) return group(Grouping::Channels, *size);
+    if (const auto size = number_after("b", word))
+      return group(Grouping::Block, *size) && !scheme.channel_scales;
     scheme.channel_scales = true;
-    return word == "scaled";
+    return word == "scaled" && scheme.grouping != Grouping::Block;
   }
   if (word == "channel") return group(Grouping::Channel, 0);
   if (const auto size = number_after("b", word)) return group(Grouping::Block, *size);
@@ -131,7 +133,7 @@ Scheme parse_scheme(std::string_view text) {
     fail(
         "\"{}\" is not a scheme{}; use float32, float16, bfloat16, int2 to int8 (-b64, -channel or "
         "-tensor; "
-        "-asym), lut1 to lut8 (-g16; -scaled) or ternary (-b64 or -channel)",
+        "-asym), lut1 to lut8 (-g16; -scaled; or -b32) or ternary (-b64 or -channel)",
         text, suggestion_for(lower));
   return *scheme;
 }

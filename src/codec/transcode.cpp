@@ -52,8 +52,8 @@ void transcode_palettes(const WeightCodes& stored, std::span<uint8_t> codes, Enc
   const Encoding& encoding = encoded.encoding;
   const Layout& layout = encoding.layout;
   float factor = 1;
-  if (encoding.scheme.channel_scales)
-    encoded.scales = entries_of(stored.scales, layout, layout.rows(), 1);
+  if (encoding.scale_count() > 0)
+    encoded.scales = entries_of(stored.scales, layout, layout.rows(), encoding.scale_columns());
   else
     factor = to_floats(stored.scales).front();
   const std::vector<float> all = to_floats(stored.palettes);
@@ -87,6 +87,10 @@ std::optional<Scheme> scheme_of(const WeightCodes& stored, const Layout& layout)
   Scheme scheme{stored.method, stored.bits};
   if (scheme.is_float()) return scheme;
   if (scheme.has_palettes()) {
+    if (const int64_t blocks = stored.scales.shape()[layout.in_axis()];
+        blocks > 1 && stored.palette_numbers.count() == 1 &&
+        divides(stored.scales, layout, layout.rows(), layout.inputs()))
+      return Scheme{stored.method, stored.bits, Grouping::Block, layout.inputs() / blocks};
     if (!divides(stored.scales, layout, layout.rows(), 1) ||
         !divides(stored.palette_numbers, layout, layout.rows(), 1))
       return std::nullopt;
@@ -126,7 +130,9 @@ bool can_transcode(const WeightCodes& stored, const Encoding& encoding) {
   if (scheme.has_palettes()) {
     // Rounding 256 entries to bytes would merge many of them.
     return !(encoding.table_form == TableForm::BytePalette && stored.bits == 8) &&
-           is_finite(stored.palettes) && (scheme.channel_scales || !own->channel_scales) &&
+           is_finite(stored.palettes) &&
+           divides(stored.scales, layout, std::max<int64_t>(encoding.scale_rows(), 1),
+                   encoding.scale_columns()) &&
            divides(stored.palette_numbers, layout, encoding.palette_count(), 1);
   }
   const bool mirrors = encoding.table_form != TableForm::SignedScales &&

@@ -6,22 +6,30 @@
 #include "engine/sample_failure.h"
 #include "engine/session.h"
 #include "engine/spool.h"
+#include "graph/editing.h"
 
 namespace snugfit {
 
-Walker::Walker(const Graph& graph, std::vector<Sample> inputs)
-    : graph_(graph), live_(std::move(inputs)) {
-  for (Sample& sample : live_)
-    sample.insert(graph.input_defaults.begin(), graph.input_defaults.end());
+LastReaders last_readers(const Graph& graph) {
+  LastReaders readers;
   const std::vector<Node>& nodes = graph.main.nodes;
   for (size_t i = 0; i < nodes.size(); ++i)
-    for (std::string& name : names_read_by(nodes[i])) last_reader_[std::move(name)] = i;
-  for (const std::string& output : graph.main.outputs) last_reader_[output] = nodes.size();
+    for (std::string& name : names_read_by(nodes[i])) readers[std::move(name)] = i;
+  for (const std::string& output : graph.main.outputs) readers[output] = nodes.size();
+  return readers;
+}
+
+Walker::Walker(const Graph& graph, std::vector<Sample> inputs)
+    : graph_(graph),
+      live_(std::move(inputs)),
+      last_reader_(std::make_shared<LastReaders>(last_readers(graph))) {
+  for (Sample& sample : live_)
+    sample.insert(graph.input_defaults.begin(), graph.input_defaults.end());
 }
 
 bool Walker::is_needed_from(const std::string& name, size_t position) const {
-  const auto found = last_reader_.find(name);
-  return found != last_reader_.end() && found->second >= position;
+  const auto found = last_reader_->find(name);
+  return found != last_reader_->end() && found->second >= position;
 }
 
 const Tensor& Walker::value(size_t sample, const std::string& name) const {
@@ -43,8 +51,8 @@ size_t Walker::segment_end(size_t limit, bool watching) const {
       if (const Tensor* constant = graph_.constant(name)) bytes += 4 * constant->count();
     for (const std::string& output : node.outputs)
       if (const ValueType type = graph_.type_of(output);
-          (!type.opaque.empty() || type.dtype == DType::String) && last_reader_.contains(output))
-        earliest = std::max(earliest, last_reader_.at(output));
+          (!type.opaque.empty() || type.dtype == DType::String) && last_reader_->contains(output))
+        earliest = std::max(earliest, last_reader_->at(output));
   }
   return end;
 }
@@ -64,6 +72,9 @@ void Walker::run_segment(size_t end, const std::function<bool(const std::string&
       if (!output.empty() && (is_needed_from(output, end) || (watched && watched(output))))
         segment.main.outputs.push_back(output);
   }
+  for_each_body(segment.main, [&](const Body& body) {
+    for (const std::string& name : body.inputs) segment.types[name] = graph_.type_of(name);
+  });
   for (const std::string& name : inputs) {
     segment.main.inputs.push_back(name);
     segment.types[name] = {live_.front().at(name).dtype()};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -8,6 +9,10 @@
 #include "engine/runner.h"
 
 namespace snugfit {
+
+/// For each value, the place of the last node that reads it. That of an output is past the end.
+using LastReaders = std::unordered_map<std::string, size_t>;
+LastReaders last_readers(const Graph& graph);
 
 /// Runs a graph on several samples, one segment of its nodes at a time. Only that segment's weights
 /// are loaded, and the values that wait for later segments are spooled, so memory grows with
@@ -27,6 +32,9 @@ class Walker {
   size_t sample_count() const { return live_.size(); }
   /// Drops all samples but the first `count`.
   void keep_first(size_t count) { live_.resize(count); }
+  bool has_value(size_t sample, const std::string& name) const {
+    return live_[sample].contains(name);
+  }
   /// A value that nodes from here on read, or that the graph returns.
   const Tensor& value(size_t sample, const std::string& name) const;
 
@@ -38,7 +46,7 @@ class Walker {
 
   const Graph& graph_;
   std::vector<Sample> live_;
-  std::unordered_map<std::string, size_t> last_reader_;
+  std::shared_ptr<const LastReaders> last_reader_;  // shared, so that a copy is cheap
   size_t position_ = 0;
 };
 

@@ -23,9 +23,13 @@ class Calibrator {
   Calibrated fit(const StepProgress& progress) {
     round_plainly();
     CalibrationResult& result = calibrated_.result;
-    result = {.samples = std::ssize(run_.samples()),
-              .held_out = std::ssize(run_.held_out()),
-              .error_before = held_out_error()};
+    const FloatOutputs& held_out = run_.held_out();
+    result.held_out = std::ssize(held_out.inputs);
+    result.samples = std::ssize(run_.samples()) - result.held_out;
+    {
+      Walker plain(graph_, held_out.inputs);
+      result.error_before = run_.error(plain, held_out);
+    }
     const std::vector<Stage>& stages = run_.stages();
     // A weight that other nodes read too may act before its own layer does, so it is settled first.
     for (size_t stage = 0; stage < stages.size(); ++stage) fit_stage(stage, nullptr);
@@ -34,14 +38,14 @@ class Calibrator {
       fit_stage(stage, &walker);
       if (progress) progress("calibrating", static_cast<int64_t>(stage) + 1, std::ssize(stages));
     }
-    result.layers = std::ssize(calibrated_.weights);
-    result.error_after = held_out_error();
-    result.used = result.error_after < result.error_before;
+    result.layers = std::ssize(calibrated_.weights) + std::ssize(calibrated_.rounded_plainly);
+    result.error_after = run_.error(walker, held_out);
+    result.used = !calibrated_.weights.empty() && result.error_after < result.error_before;
     return result.used ? std::move(calibrated_) : Calibrated{.result = result};
   }
 
  private:
-  void set(size_t constant, const Tensor& values) {
+  void set(WeightId constant, const Tensor& values) {
     graph_.constants.at(model_.constants[constant].name) = cast(values, DType::Float32);
   }
 
@@ -53,16 +57,12 @@ class Calibrator {
       if (own == nullptr || own->shape() != values.shape()) continue;
       if (decision.action == Action::Cast) set(i, cast(values, decision.dtype));
       if (decision.action == Action::Encode)
-        set(i, KeptEncoded(encode(values, decision.encoding), spool_).decoded());
+        set(i, plain_.try_emplace(i, encode(values, decision.encoding), spool_)
+                   .first->second.decoded());
     }
   }
 
-  double held_out_error() const {
-    Walker walker(graph_, run_.held_out());
-    return run_.error(walker, true);
-  }
-
-  /// Without a walker, the stage's shared weights; with one, the others.
+  /// Without a walker, it fits the stage's shared weights, and with one, the others.
   void fit_stage(size_t index, Walker* walker) {
     const Stage& stage = run_.stages()[index];
     std::vector<Layer> layers = stage.layers;
@@ -74,20 +74,38 @@ class Calibrator {
     });
     if (layers.empty()) return;
     if (walker != nullptr) walker->advance(stage.position);
-    const std::vector<InputMoments> moments = run_.moments(index, walker);
-    for (const Layer& layer : layers) {
-      const bool has_bias = layer.bias && changes_biases_;
-      FittedLayer fitted =
-          fit_to_inputs(model_.constants[layer.weight].values,
-                        plan_.decisions[layer.weight].encoding, moments, has_bias, Effort::Full);
-      set(layer.weight,
-          calibrated_.weights.try_emplace(layer.weight, std::move(fitted.encoded), spool_)
-              .first->second.decoded());
-      if (!fitted.bias_change.empty()) shift_bias(*layer.bias, fitted.bias_change);
+    const LayerInputs inputs = run_.inputs_of(index, walker);
+    for (const bool have_biases : {true, false}) {
+      std::vector<Layer> alike;
+      std::vector<WeightToFit> weights;
+      for (const Layer& layer : layers) {
+        if ((layer.bias && changes_biases_) != have_biases) continue;
+        alike.push_back(layer);
+        const Tensor& values = model_.constants[layer.weight].values;
+        weights.push_back({{values.dtype(), values.shape(), values.bytes()},
+                           plan_.decisions[layer.weight].encoding});
+      }
+      if (alike.empty()) continue;
+      std::vector<FittedLayer> fitted = fit_to_inputs(weights, inputs, have_biases, Effort::Full);
+      for (size_t i = 0; i < alike.size(); ++i)
+        keep_if_better(alike[i], weights[i].values, std::move(fitted[i]), inputs);
     }
   }
 
-  void shift_bias(size_t constant, const std::vector<float>& change) {
+  void keep_if_better(const Layer& layer, const Tensor& weight, FittedLayer fitted,
+                      const LayerInputs& inputs) {
+    const double plain_error = held_out_error(weight, {plain_.at(layer.weight).get()}, inputs);
+    if (held_out_error(weight, fitted, inputs) > plain_error) {
+      calibrated_.rounded_plainly.insert(layer.weight);
+      return;
+    }
+    set(layer.weight,
+        calibrated_.weights.try_emplace(layer.weight, std::move(fitted.encoded), spool_)
+            .first->second.decoded());
+    if (layer.bias && !fitted.bias_change.empty()) shift_bias(*layer.bias, fitted.bias_change);
+  }
+
+  void shift_bias(WeightId constant, const std::vector<float>& change) {
     const Tensor& bias = model_.constants[constant].values;
     const Decision& decision = plan_.decisions[constant];
     const DType dtype = decision.action == Action::Cast ? decision.dtype : bias.dtype();
@@ -104,6 +122,7 @@ class Calibrator {
   bool changes_biases_;
   Graph graph_;
   Spool spool_;
+  std::map<WeightId, KeptEncoded> plain_;
   Calibrated calibrated_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "engine/spool.h"
 #include "optimize/float_run.h"
@@ -27,11 +28,12 @@ class KeptEncoded {
 struct Calibrated {
   std::map<WeightId, KeptEncoded> weights;
   std::map<WeightId, Tensor> biases;
+  std::set<WeightId> rounded_plainly;  ///< since their fit was worse on the held-out samples
   CalibrationResult result;
 };
 
-/// Fits layer after layer. If the outcome is no better on the held-out samples than plain rounding,
-/// the maps are empty.
+/// Fits layer after layer. A layer whose fit is no better on the held-out samples than plain
+/// rounding is left out, and if the model's outputs are no better, all are.
 Calibrated calibrate(const FloatRun& run, const Model& model, const Plan& plan, bool changes_biases,
                      const StepProgress& progress);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "optimize/plan.h"
@@ -9,7 +10,7 @@ namespace snugfit {
 /// One way to store one weight.
 struct Candidate {
   Decision decision;
-  int64_t bytes;
+  int64_t bytes;  ///< with its share of the headers and nodes that its scheme brings
   /// The weight's relative squared error, times its sensitivity once that is known.
   double error;
 };
@@ -25,9 +26,19 @@ using Choices = std::vector<WeightChoice>;
 
 enum class Widths : uint8_t { All, FromEightBits };
 
+struct ChoiceRequest {
+  size_t model = 0;
+  Widths widths = Widths::All;
+  /// If false, a weight that some form keeps compressed at run time gets only such forms, or
+  /// floats.
+  bool smallest_download = false;
+  /// Gives the importance of a weight's columns to its error, if that is known. May be null.
+  std::function<std::vector<float>(WeightId)> importance;
+};
+
 /// Appends a choice for each weight that no rule fixes, and returns the plan for everything else.
 /// Unless the writer has a target OS, no candidate needs a newer one than int8 does.
-Plan add_choices(const Model& model, const Writer& writer, const PlanRequest& request,
-                 StatisticsCache& statistics, Widths widths, size_t model_index, Choices& choices);
+Plan add_choices(const Model& model, const Writer& writer, const PlanRequest& planning,
+                 StatisticsCache& statistics, const ChoiceRequest& request, Choices& choices);
 
 }  // namespace snugfit

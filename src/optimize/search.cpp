@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 namespace snugfit {
 
@@ -39,10 +40,11 @@ Selection fill_budget(const Choices& choices, int64_t budget,
     return choices[step.choice].candidates[step.candidate].bytes -
            choices[step.choice].candidates[selection[step.choice]].bytes;
   };
-  // Headers and padding differ by scheme, so the room for weights is found by trying.
+  // Padding is not in the candidates' bytes, so the room for them is found by trying.
   Selection selection;
   int64_t size = 0;
-  for (int64_t room = budget - size_of(lowest);; room -= size - budget) {
+  int64_t caution = 1;
+  for (int64_t room = budget - size_of(lowest);; room -= (size - budget) * caution, caution *= 2) {
     selection = lowest;
     int64_t used = 0;
     for (const Upgrade step : order) {
@@ -54,28 +56,33 @@ Selection fill_budget(const Choices& choices, int64_t budget,
     if (size <= budget) break;
     room = used;
   }
-  constexpr int64_t kHeaderBytes = 4096;  // what a change of scheme can save besides weights
-  for (bool widened = true; widened;) {
-    widened = false;
-    std::vector<std::pair<double, Upgrade>> upgrades;
-    for (size_t i = 0; i < choices.size(); ++i)
-      for (size_t place = selection[i] + 1; place < choices[i].candidates.size(); ++place)
-        upgrades.emplace_back(
-            choices[i].candidates[selection[i]].error - choices[i].candidates[place].error,
-            Upgrade{i, place});
-    std::ranges::stable_sort(upgrades, std::greater(),
-                             [](const auto& upgrade) { return upgrade.first; });
-    for (const auto& [gain, step] : upgrades) {
-      if (step.candidate <= selection[step.choice] ||
-          size + growth(selection, step) > budget + kHeaderBytes)
-        continue;
-      Selection wider = selection;
-      wider[step.choice] = step.candidate;
-      if (const int64_t wider_size = size_of(wider); wider_size <= budget) {
-        selection = std::move(wider);
-        size = wider_size;
-        widened = true;
+  // What is left goes to single upgrades: first those that should fit, then those that might.
+  constexpr int64_t kPriceError = 512;
+  constexpr int kMostTries = 48;
+  std::set<std::pair<size_t, size_t>> too_large;
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    std::optional<Upgrade> best;
+    std::pair<bool, double> best_rank;
+    for (size_t i = 0; i < choices.size(); ++i) {
+      const std::vector<Candidate>& candidates = choices[i].candidates;
+      for (size_t place = selection[i] + 1; place < candidates.size(); ++place) {
+        const int64_t excess = size + growth(selection, {i, place}) - budget;
+        if (excess > kPriceError || too_large.contains({i, place})) continue;
+        const double gain = candidates[selection[i]].error - candidates[place].error;
+        const std::pair rank{excess <= 0, excess <= 0 ? gain : static_cast<double>(-excess)};
+        if (best && rank <= best_rank) continue;
+        best = {i, place};
+        best_rank = rank;
       }
+    }
+    if (!best) break;
+    Selection wider = selection;
+    wider[best->choice] = best->candidate;
+    if (const int64_t wider_size = size_of(wider); wider_size <= budget) {
+      selection = std::move(wider);
+      size = wider_size;
+    } else {
+      too_large.emplace(best->choice, best->candidate);
     }
   }
   return selection;

@@ -23,7 +23,8 @@ struct Upgrade {
 std::vector<Upgrade> upgrades_by_merit(const Choices& choices);
 
 /// The selection of least error whose `size_of` is within the budget, such that no single further
-/// upgrade fits. The smallest candidates must fit.
+/// upgrade fits. The smallest candidates must fit. It asks for a bounded number of sizes, however
+/// many weights there are, so with very many a few bytes may be left over.
 Selection fill_budget(const Choices& choices, int64_t budget,
                       const std::function<int64_t(const Selection&)>& size_of);
 

@@ -1,17 +1,16 @@
 #pragma once
 
-#include <map>
+#include <span>
 
-#include "codec/encoding.h"
+#include "optimize/candidates.h"
 #include "optimize/float_run.h"
 
 namespace snugfit {
 
-/// For each weight that has a probe, by its id: the output error that encoding it
-/// alone causes, over the relative squared error of the weight under plain rounding. With
-/// `calibrated`, the probe is rounded as calibration would round it.
-std::map<WeightId, double> measure_sensitivities(const FloatRun& run, const Model& model,
-                                                 const std::map<WeightId, Encoding>& probes,
-                                                 bool calibrated, const StepProgress& progress);
+/// Turns each candidate's error into the error of the model's outputs that it would cause, by
+/// trying one candidate of each weight. With `calibrated`, that one is rounded as calibration would
+/// round it. The time is linear in the size of the model.
+void weigh_by_sensitivity(std::span<WeightChoice> choices, const FloatRun& run, const Model& model,
+                          bool calibrated, const StepProgress& progress);
 
 }  // namespace snugfit

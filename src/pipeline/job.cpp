@@ -160,6 +160,8 @@ TensorResult Job::tensor_result(WeightId id) const {
   tensor.bits_per_weight = bits_per_weight(tensor.bytes, constant.values.count());
   if (const auto& sums = errors_[id]) tensor.error = sums->relative();
   tensor.note = decision.note;
+  if (calibrated_ && calibrated_->rounded_plainly.contains(id))
+    tensor.note = "rounded plainly, since its fit was worse on the held-out samples";
   if (calibrated_ && calibrated_->biases.contains(id)) {
     tensor.changed = true;
     tensor.note = "a bias, which takes up its layer's mean error";

@@ -52,6 +52,8 @@ struct WriteRequest : VerifyRequest {
   bool for_neural_engine = false;
   fs::path calibrate;
   std::optional<int64_t> budget_bytes;
+  /// Whether a search may choose forms that the runtime expands to floats.
+  bool smallest_download = false;
   std::vector<std::string> drop;  ///< globs of tensors
 
   const Format* format = nullptr;  ///< null if the output's extension decides

@@ -1,8 +1,8 @@
 #include "pipeline/search.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
+#include <functional>
 #include <numeric>
 
 #include "base/json.h"
@@ -28,16 +28,20 @@ VerifyResult on_written(const std::vector<Job*>& jobs, const Check& check) {
   return check(written);
 }
 
-/// `jobs` has one for each model of the group.
+/// `jobs` has one for each model of the group. With a `search_margin`, they are a search's
+/// candidate.
 VerifyResult judge_jobs(const Jobs& jobs, const Group& group, Inputs& inputs,
-                        const WriteRequest& request, const Monitor& monitor) {
+                        const WriteRequest& request, const Monitor& monitor,
+                        std::optional<double> search_margin = std::nullopt) {
   std::vector<Job*> own;
   for (const size_t model : group) {
     if (!request.calibrate.empty()) jobs[model]->calibrate(inputs.float_run(model), monitor);
     own.push_back(jobs[model].get());
   }
-  return on_written(
-      own, [&](const std::vector<ModelPtr>& written) { return inputs.judge(group, written); });
+  return on_written(own, [&](const std::vector<ModelPtr>& written) {
+    return search_margin ? inputs.judge_candidate(group, written, *search_margin)
+                         : inputs.judge(group, written);
+  });
 }
 
 /// Jobs by the index of their model, of which those outside one group are null, and their verdict.
@@ -46,45 +50,45 @@ struct Judged {
   VerifyResult verdict;
 };
 
-/// Chooses among the choices of some of the models.
+/// Chooses a scheme for each weight of some of the models.
 class Search {
  public:
-  Search(Inputs& inputs, const Group& models, PlanRequest planning, Widths widths,
+  Search(Inputs& inputs, const Group& models, PlanRequest planning, ChoiceRequest wanted,
          const WriteRequest& request, const Monitor& monitor)
       : inputs_(inputs), models_(models), request_(request), monitor_(monitor) {
     for (const size_t model : models) {
       Prepared& prepared = inputs.prepared[model];
       planning.model_names = {inputs.sources.models[model].stem, inputs.components[model]};
+      wanted.model = model;
+      if (!request.calibrate.empty())
+        wanted.importance = std::bind_front(&FloatRun::importance_of, &inputs.float_run(model));
       in_context(prepared.source->path.native(), [&] {
         bases_[model] = add_choices(*prepared.model, *prepared.writer, planning,
-                                    prepared.statistics, widths, model, choices_);
+                                    prepared.statistics, wanted, choices_);
       });
-      if (inputs.has_data()) weigh_by_sensitivity(model);
     }
   }
 
-  Jobs within_budget(int64_t other_bytes) {
-    const int64_t budget = *request_.budget_bytes;
-    const auto size_of = [&](const Selection& selection) {
-      int64_t size = other_bytes;
-      for (const auto& job : jobs_for(selection)) size += job->draft().size_bytes();
-      return size;
-    };
-    if (const int64_t least = size_of(Selection(choices_.size())); least > budget)
-      fail<CheckFailed>("nothing fits in {} bytes; the smallest possible is {} bytes ({})", budget,
-                        least, size_text(least));
-    return jobs_for(fill_budget(choices_, budget, size_of));
+  int64_t least_size() const { return size_of(Selection(choices_.size())); }
+
+  /// The smallest candidates must fit. A `warning` goes into the result.
+  Jobs within_budget(int64_t budget, const std::string& warning) {
+    weigh_choices();
+    if (!warning.empty())
+      for (Candidate& candidate : choices_.front().candidates) candidate.decision.warning = warning;
+    return jobs_for(fill_budget(choices_, budget, std::bind_front(&Search::size_of, this)));
   }
 
   /// The smallest selection that does not fail or, if all do, the last that was tried.
-  Judged smallest_passing() {
+  Judged smallest_passing(double margin = 0) {
+    weigh_choices();
     std::optional<Judged> best;
     Judged last;
     const int tries = request_.calibrate.empty() ? 12 : 6;
     int done = 0;
     find_smallest_passing(choices_, tries, request_.max_error, [&](const Selection& selection) {
       last.jobs = jobs_for(selection);
-      last.verdict = judge_jobs(last.jobs, models_, inputs_, request_, monitor_);
+      last.verdict = judge_jobs(last.jobs, models_, inputs_, request_, monitor_, margin);
       ++done;
       if (monitor_.progress) monitor_.progress("searching", done, std::max(tries, done));
       const Trial trial{last.verdict.verdict != Verdict::Failed, last.verdict.error};
@@ -112,34 +116,22 @@ class Search {
   }
 
  private:
-  void weigh_by_sensitivity(size_t model) {
-    constexpr double kProbeError = 0.008;  // that of four bits, at which the effect is still linear
-    std::map<size_t, Encoding> probes;
-    for (const WeightChoice& choice : choices_) {
-      if (choice.model != model) continue;
-      const Candidate& probe =
-          *std::ranges::min_element(choice.candidates, {}, [](const Candidate& candidate) {
-            return candidate.decision.action == Action::Encode
-                       ? std::abs(std::log((candidate.error + 1e-30) / kProbeError))
-                       : HUGE_VAL;
-          });
-      if (probe.decision.action == Action::Encode) probes[choice.weight] = probe.decision.encoding;
+  void weigh_choices() {
+    if (!inputs_.has_data() || std::exchange(is_weighed_, true)) return;
+    for (auto first = choices_.begin(); first != choices_.end();) {
+      const size_t model = first->model;
+      const auto last = std::find_if(first, choices_.end(),
+                                     [&](const WeightChoice& c) { return c.model != model; });
+      weigh_by_sensitivity({first, last}, inputs_.float_run(model), *inputs_.prepared[model].model,
+                           !request_.calibrate.empty(), monitor_.progress);
+      first = last;
     }
-    const auto sensitivities =
-        measure_sensitivities(inputs_.float_run(model), *inputs_.prepared[model].model, probes,
-                              !request_.calibrate.empty(), monitor_.progress);
-    double mean = 0;
-    for (const auto& [constant, sensitivity] : sensitivities)
-      mean += std::min(sensitivity, 1e6) / static_cast<double>(sensitivities.size());
-    for (WeightChoice& choice : choices_) {
-      if (choice.model != model) continue;
-      // A weight that the samples never reached, as in a branch not taken, may still matter.
-      const auto found = sensitivities.find(choice.weight);
-      const double sensitivity = found != sensitivities.end() && found->second > 0 ? found->second
-                                 : mean > 0                                        ? mean
-                                                                                   : 1;
-      for (Candidate& candidate : choice.candidates) candidate.error *= sensitivity;
-    }
+  }
+
+  int64_t size_of(const Selection& selection) const {
+    int64_t size = 0;
+    for (const auto& job : jobs_for(selection)) size += job->draft().size_bytes();
+    return size;
   }
 
   Jobs jobs_for(const Selection& selection) const {
@@ -159,7 +151,51 @@ class Search {
   const Monitor& monitor_;
   std::map<size_t, Plan> bases_;
   Choices choices_;
+  bool is_weighed_ = false;
 };
+
+/// A budget that no form which stays compressed can meet is met with the others.
+Jobs search_within_budget(Inputs& inputs, const Group& models, const PlanRequest& planning,
+                          int64_t other_bytes, const WriteRequest& request,
+                          const Monitor& monitor) {
+  const int64_t budget = *request.budget_bytes;
+  std::string warning;
+  for (bool smallest = request.smallest_download;; smallest = true) {
+    Search search(inputs, models, planning, {.smallest_download = smallest}, request, monitor);
+    const int64_t least = search.least_size() + other_bytes;
+    if (least <= budget) return search.within_budget(budget - other_bytes, warning);
+    if (smallest)
+      fail<CheckFailed>("nothing fits in {} bytes; the smallest possible is {} bytes ({})", budget,
+                        least, size_text(least));
+    warning = fmt::format(
+        "forms that stay compressed in memory need {} bytes ({}) or more, so this budget takes "
+        "some that the runtime expands when it loads them",
+        least, size_text(least));
+  }
+}
+
+/// The verdict is that of clips which the search has not seen. If its first choice fails on them, a
+/// more cautious search follows.
+Judged within_word_limit(Search& search, const Group& group, Inputs& inputs,
+                         const WriteRequest& request, const Monitor& monitor) {
+  const auto checked = [&](double margin) {
+    Judged found = search.smallest_passing(margin);
+    found.verdict = judge_jobs(found.jobs, group, inputs, request, monitor);
+    return found;
+  };
+  Judged first = checked(1);
+  if (first.verdict.verdict != Verdict::Failed) return first;
+  Judged second = checked(3);
+  if (second.verdict.verdict == Verdict::Failed)
+    fail<CheckFailed>(
+        "{}: nothing was written, since what the search found misses --max-wer on {}: {}. Give "
+        "it more speech, or name a --scheme",
+        second.verdict.reference, second.verdict.inputs, second.verdict.failures.front());
+  second.verdict.warnings.push_back(fmt::format(
+      "the search's first choice failed the final check ({}), so this is a more cautious one",
+      first.verdict.failures.front()));
+  return second;
+}
 
 std::string scheme_of(const Decision& decision) {
   return decision.action == Action::Encode ? format_as(decision.encoding.scheme)
@@ -171,7 +207,7 @@ std::string scheme_of(const Decision& decision) {
 
 bool is_search(const WriteRequest& request) {
   return request.budget_bytes || (request.compresses && !request.rules.scheme &&
-                                  (request.max_error || request.checks_exactly()));
+                                  (request.has_limit() || request.checks_exactly()));
 }
 
 Choice search_schemes(Inputs& inputs, const PlanRequest& planning, int64_t other_bytes,
@@ -179,18 +215,20 @@ Choice search_schemes(Inputs& inputs, const PlanRequest& planning, int64_t other
   Group all(inputs.prepared.size());
   std::iota(all.begin(), all.end(), 0);
   if (request.budget_bytes)
-    return {
-        Search(inputs, all, planning, Widths::All, request, monitor).within_budget(other_bytes)};
+    return {search_within_budget(inputs, all, planning, other_bytes, request, monitor)};
   Choice choice{Jobs(all.size())};
-  if (!request.max_error) {
+  if (!request.has_limit()) {
     for (const size_t model : all)
       choice.jobs[model] =
-          Search(inputs, {model}, planning, Widths::All, request, monitor).staying_exact();
+          Search(inputs, {model}, planning, {.smallest_download = true}, request, monitor)
+              .staying_exact();
     return choice;
   }
   for (const Group& group : inputs.groups()) {
-    Judged found =
-        Search(inputs, group, planning, Widths::All, request, monitor).smallest_passing();
+    Search search(inputs, group, planning, {.smallest_download = request.smallest_download},
+                  request, monitor);
+    Judged found = request.max_wer ? within_word_limit(search, group, inputs, request, monitor)
+                                   : search.smallest_passing();
     if (found.verdict.verdict == Verdict::Failed)
       fail<CheckFailed>("{}: no choice of schemes is within an error of {:.3g}; at the widest, {}",
                         found.verdict.reference, *request.max_error,
@@ -207,8 +245,11 @@ bool widen_until_passing(Choice& choice, Inputs& inputs, const PlanRequest& plan
   for (const Group& group : inputs.groups()) {
     VerifyResult verdict = judge_jobs(choice.jobs, group, inputs, request, monitor);
     if (verdict.verdict == Verdict::Failed) {
-      Judged found = Search(inputs, group, planning, Widths::FromEightBits, request, monitor)
-                         .smallest_passing();
+      Judged found =
+          Search(inputs, group, planning,
+                 {.widths = Widths::FromEightBits, .smallest_download = request.smallest_download},
+                 request, monitor)
+              .smallest_passing();
       if (found.verdict.verdict == Verdict::Failed)
         continue;  // the check of the output will say why
       for (const size_t model : group) choice.jobs[model] = std::move(found.jobs[model]);

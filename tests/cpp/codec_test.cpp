@@ -41,6 +41,13 @@ const std::vector<std::string> kSchemes{"int8",
                                         "ternary-channel",
                                         "ternary-b32"};
 
+/// With those that came after the digest of stored bytes was taken.
+std::vector<std::string> all_schemes() {
+  std::vector<std::string> schemes = kSchemes;
+  schemes.insert(schemes.end(), {"lut4-b32", "lut2-b16"});
+  return schemes;
+}
+
 std::vector<float> round_trip(const Tensor& weight, const std::string& scheme) {
   return to_floats(
       decode(encode(weight, encoding_of(scheme, Layout(weight.shape(), 0, 1), weight.dtype()))));
@@ -70,7 +77,7 @@ TEST(Codec, ReportsTheErrorOfWhatItDecodes) {
             dtype, shape,
             heavy_tailed(element_count(shape), *rc::gen::arbitrary<uint32_t>(), spread));
         const int out_axis = *rc::gen::inRange(0, 3);
-        Encoding encoding = encoding_of(*rc::gen::elementOf(kSchemes),
+        Encoding encoding = encoding_of(*rc::gen::elementOf(all_schemes()),
                                         Layout(shape, out_axis, (out_axis + 1) % 3), dtype);
         encoding.table_type = dtype == DType::Float16 ? dtype : DType::Float32;
         encoding.table_form = *rc::gen::element(
@@ -155,7 +162,7 @@ TEST(Codec, KeepsZeroTinyAndConstantRows) {
   for (const DType dtype : {DType::Float32, DType::Float16}) {
     const Tensor weight = float_tensor(dtype, {4, 32}, values);
     const std::vector<float> source = to_floats(weight);
-    for (const std::string& scheme : kSchemes) {
+    for (const std::string& scheme : all_schemes()) {
       const std::vector<float> decoded = round_trip(weight, scheme);
       EXPECT_TRUE(std::isfinite(peak_of(decoded))) << scheme;
       EXPECT_EQ(peak_of(std::span(decoded).first(32)), 0) << scheme;
@@ -182,7 +189,7 @@ TEST(Codec, StaysFiniteAtTheEdgeOfTheType) {
       for (int i = 0; i < 32; ++i)
         values.push_back(std::lerp(low, high, static_cast<float>(i) / 31));
     const Tensor weight = float_tensor(dtype, {4, 32}, values);
-    for (const std::string& scheme : kSchemes) {
+    for (const std::string& scheme : all_schemes()) {
       Encoding encoding = encoding_of(scheme, Layout({4, 32}, 0, 1), dtype);
       if (dtype == DType::BFloat16) encoding.table_type = DType::Float32;
       ErrorSums error;
@@ -191,6 +198,19 @@ TEST(Codec, StaysFiniteAtTheEdgeOfTheType) {
       EXPECT_LT(error.relative(), encoding.scheme.bits == 8 ? 0.01 : 0.9) << scheme;
     }
   }
+}
+
+TEST(Codec, APaletteUnderBlockScalesBeatsIntegersOfItsSize) {
+  const Tensor weight = float_tensor(DType::Float32, {64, 256}, heavy_tailed(int64_t{64} * 256, 6));
+  const auto error = [&](const char* scheme, int threads) {
+    const WorkScope scope(threads);
+    Encoding encoding = encoding_of(scheme, Layout(weight.shape(), 0, 1));
+    encoding.table_type = DType::Float16;
+    encoding.table_form = TableForm::SignedScales;
+    return squared_error(to_floats(weight), to_floats(decode(encode(weight, encoding))));
+  };
+  EXPECT_LT(error("lut4-b32", 1), 0.85 * error("int4-b32", 1));
+  EXPECT_EQ(error("lut4-b32", 1), error("lut4-b32", 3));
 }
 
 TEST(Codec, KeepsFewDistinctValuesExactly) {
@@ -241,11 +261,12 @@ TEST(Scheme, FallsBackToTheNearestBlock) {
 }
 
 TEST(Scheme, ReadsWhatItPrintsAndRefusesTheRest) {
-  for (const std::string& text : kSchemes)
+  for (const std::string& text : all_schemes())
     EXPECT_EQ(parse_scheme(format_as(parse_scheme(text))), parse_scheme(text));
   EXPECT_EQ(parse_scheme(" INT4-B64 "), parse_scheme("int4-b64"));
-  for (const char* text : {"", "int1", "int9", "lut0", "int4-b0", "int4-g16", "lut4-asym",
-                           "int4-b8-channel", "float16-asym", "int4-"})
+  for (const char* text :
+       {"", "int1", "int9", "lut0", "int4-b0", "int4-g16", "lut4-b32-scaled", "lut4-scaled-b32",
+        "lut4-g4-b32", "lut4-asym", "int4-b8-channel", "float16-asym", "int4-"})
     EXPECT_THROW(parse_scheme(text), Error) << text;
 }
 

@@ -75,8 +75,8 @@ TEST_F(Planning, FollowsWhatTheFormatDeclares) {
 TEST_F(Planning, OffersCandidatesThatGrowAsTheirErrorFalls) {
   StatisticsCache statistics(model);
   Choices choices;
-  add_choices(*model, *writer("safetensors"), {{{}, {rule("odd", "int8")}}}, statistics,
-              Widths::All, 0, choices);
+  add_choices(*model, *writer("safetensors"), {{{}, {rule("odd", "int8")}}}, statistics, {},
+              choices);
   ASSERT_EQ(choices.size(), 1U);
   EXPECT_EQ(choices[0].weight, WeightId{Even});
   const std::vector<Candidate>& candidates = choices[0].candidates;

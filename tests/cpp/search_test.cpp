@@ -49,6 +49,20 @@ TEST(Search, FillsABudgetUntilNoUpgradeFits) {
   });
 }
 
+TEST(Search, AsksForFewSizesHoweverManyWeightsThereAre) {
+  Choices choices;
+  for (int i = 1; i <= 3000; ++i) choices.push_back(choice_of(int64_t{8} * (i % 37 + 1), i));
+  int calls = 0;
+  const auto size_of = [&](const Selection& selection) {
+    ++calls;
+    return total(choices, selection, &Candidate::bytes) * 101 / 100;
+  };
+  const int64_t size = size_of(fill_budget(choices, 250'000, size_of));
+  EXPECT_LE(size, 250'000);
+  EXPECT_GT(size, 249'000);
+  EXPECT_LT(calls, 70);
+}
+
 TEST(Search, GivesTheBytesToTheSensitiveWeight) {
   const Choices choices{choice_of(8000, 1), choice_of(8000, 1e4)};
   const auto size_of = [&](const Selection& s) { return total(choices, s, &Candidate::bytes); };

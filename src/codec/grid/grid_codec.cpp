@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "codec/codecs.h"
 #include "codec/grid/grid_kernels.h"
 #include "codec/grid/tensor_grid.h"
@@ -28,12 +30,21 @@ class GridCodec final : public Codec {
     const Encoding& encoding = encoded.encoding;
     if (has_one_grid(encoding)) return;
     const int64_t blocks = encoding.scale_columns();
-    const int64_t count = std::ssize(values) / encoding.layout.columns() * blocks;
-    const auto part = [&](auto& table) {
-      return table.empty() ? std::span(table) : std::span(table).subspan(first_row * blocks, count);
-    };
-    search_grids(encoding, values, importance, part(encoded.scales), part(encoded.zeros),
-                 part(encoded.offsets));
+    const int64_t columns = encoding.layout.columns();
+    const int64_t end = first_row + std::ssize(values) / columns;
+    // Each group of a convolution has an importance of its own.
+    const int64_t run =
+        encoding.layout.rows() / std::max<int64_t>(std::ssize(importance) / columns, 1);
+    for (int64_t row = first_row, count = 0; row < end; row += count) {
+      count = std::min(end, round_up(row + 1, run)) - row;
+      const auto part = [&](auto& table) {
+        return table.empty() ? std::span(table)
+                             : std::span(table).subspan(row * blocks, count * blocks);
+      };
+      search_grids(encoding, values.subspan((row - first_row) * columns, count * columns),
+                   importance_of_row(importance, encoding.layout, row), part(encoded.scales),
+                   part(encoded.zeros), part(encoded.offsets));
+    }
   }
 
   void nearest_codes(const Encoding& encoding, const Groups& groups, std::span<const float> values,

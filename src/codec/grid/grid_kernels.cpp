@@ -149,8 +149,9 @@ class LaneSearch {
 /// Likewise, for grids with a free offset, which is the value of the middle code.
 class OffsetSearch {
  public:
-  OffsetSearch(const Encoding& encoding, const float* tile, size_t group_size)
+  OffsetSearch(const Encoding& encoding, const float* tile, const float* weights, size_t group_size)
       : tile_(tile),
+        weights_(weights),
         group_size_(group_size),
         half_(encoding.table_type == DType::Float16),
         middle_(static_cast<float>(encoding.middle_code())) {
@@ -209,23 +210,31 @@ class OffsetSearch {
     V rr = all(0);
     V rq = all(0);
     V qq = all(0);
-    for (size_t i = 0; i < group_size_; ++i) {
-      const V steps = hn::Mul(hn::Sub(value(i), offset), inverse);
-      const V q = round_between(steps, low, high);
-      const V r = hn::Sub(steps, q);
-      r_sum = hn::Add(r_sum, r);
-      q_sum = hn::Add(q_sum, q);
-      rr = hn::Add(rr, hn::Mul(r, r));
-      rq = hn::Add(rq, hn::Mul(r, q));
-      qq = hn::Add(qq, hn::Mul(q, q));
-    }
-    const V count = all(static_cast<float>(group_size_));
+    V count = all(weights_ != nullptr ? 0 : static_cast<float>(group_size_));
+    const auto add_up = [&](auto weighted) HWY_ATTR {
+      for (size_t i = 0; i < group_size_; ++i) {
+        const V steps = hn::Mul(hn::Sub(value(i), offset), inverse);
+        const V q = round_between(steps, low, high);
+        const V r = hn::Sub(steps, q);
+        const V weight = weighted ? hn::LoadU(kFloats, weights_ + i * hn::Lanes(kFloats)) : all(1);
+        const V weighted_r = weighted ? hn::Mul(weight, r) : r;
+        const V weighted_q = weighted ? hn::Mul(weight, q) : q;
+        if (weighted) count = hn::Add(count, weight);
+        r_sum = hn::Add(r_sum, weighted_r);
+        q_sum = hn::Add(q_sum, weighted_q);
+        rr = hn::Add(rr, hn::Mul(weighted_r, r));
+        rq = hn::Add(rq, hn::Mul(weighted_r, q));
+        qq = hn::Add(qq, hn::Mul(weighted_q, q));
+      }
+    };
+    weights_ != nullptr ? add_up(std::true_type()) : add_up(std::false_type());
     const V r_mean = hn::Div(r_sum, count);
     const V q_mean = hn::Div(q_sum, count);
     rr = hn::Sub(rr, hn::Mul(r_sum, r_mean));  // from here on, about the means
     rq = hn::Sub(rq, hn::Mul(r_sum, q_mean));
     qq = hn::Sub(qq, hn::Mul(q_sum, q_mean));
-    const V slope = hn::Div(rq, hn::Max(qq, all(1)));
+    const V least_spread = weights_ != nullptr ? hn::Mul(count, all(0.01F)) : all(1);
+    const V slope = hn::Div(rq, hn::Max(qq, least_spread));
     const V refitted = storable_scale(hn::Add(scale, hn::Mul(scale, slope)), half_);
     const V change = hn::Mul(hn::Sub(refitted, scale), inverse);
     const V ideal = hn::Add(offset, hn::Mul(scale, hn::Sub(r_mean, hn::Mul(change, q_mean))));
@@ -248,6 +257,7 @@ class OffsetSearch {
   V best_offset_;
   V best_error_ = all(FLT_MAX);
   const float* tile_;
+  const float* weights_;
   size_t group_size_;
   bool half_;
   float middle_;
@@ -261,6 +271,7 @@ void search(const Encoding& encoding, std::span<const float> values,
   const SearchSchedule schedule = search_schedule(encoding, static_cast<int64_t>(group_size));
   std::vector<float> tile(group_size * lanes);
   std::vector<float> weights(importance.empty() ? 0 : tile.size());
+  const float* tile_weights = weights.empty() ? nullptr : weights.data();
   for (size_t first = 0; first < scales.size(); first += lanes) {
     const size_t count = std::min(lanes, scales.size() - first);
     transpose_words(reinterpret_cast<const uint8_t*>(values.data() + first * group_size), count,
@@ -270,19 +281,17 @@ void search(const Encoding& encoding, std::span<const float> values,
       for (size_t i = 0; i < group_size; ++i) weights[i * lanes + lane] = importance[column + i];
     }
     const auto search_with_zero_codes = [&]() HWY_ATTR {
-      LaneSearch groups(encoding, tile.data(), weights.empty() ? nullptr : weights.data(),
-                        group_size);
+      LaneSearch groups(encoding, tile.data(), tile_weights, group_size);
       for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
       for (const auto& [factor, zero_shift] : schedule.refinements)
         groups.try_near_best(factor, zero_shift);
       groups.store(encoding, count, scales.data() + first, zeros.data() + first);
     };
-    // Calibration goes on from these grids by their zero codes.
-    if (offsets.empty() || !importance.empty()) {
+    if (offsets.empty()) {
       search_with_zero_codes();
       continue;
     }
-    OffsetSearch groups(encoding, tile.data(), group_size);
+    OffsetSearch groups(encoding, tile.data(), tile_weights, group_size);
     if (!groups.suits_all(count)) search_with_zero_codes();
     for (const float fraction : schedule.fractions) groups.try_fraction_of_range(fraction);
     for (size_t i = 0; i < schedule.refinements.size(); ++i) groups.try_best_again();

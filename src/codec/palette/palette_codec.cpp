@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "codec/codecs.h"
 #include "codec/distribution.h"
+#include "codec/palette/block_scales.h"
 #include "codec/palette/kmeans.h"
 
 namespace snugfit {
@@ -78,15 +79,14 @@ std::vector<uint8_t> nearest_entries(const Bins& bins, std::span<const float> pa
 void assign_entries(const RowSet& rows, const Bins& bins, std::span<const float> palette,
                     uint8_t* codes) {
   const std::vector<uint8_t> entries = nearest_entries(bins, palette);
-  const int64_t columns = rows.matrix.layout().columns();
   parallel_ranges(
       rows.end - rows.begin, rows.matrix.rows_per_task(), [&](int64_t begin, int64_t end) {
         std::vector<uint16_t> found;
         rows.for_each_piece(rows.begin + begin, rows.begin + end,
-                            [&](int64_t row, std::span<const float> values, float scale) {
+                            [&](int64_t at, std::span<const float> values, float scale) {
                               bins.find(values, scale, found);
                               std::ranges::transform(
-                                  found, codes + row * columns,
+                                  found, codes + at,
                                   [table = entries.data()](uint16_t bin) { return table[bin]; });
                             });
       });
@@ -98,31 +98,44 @@ class PaletteCodec final : public Codec {
   TableSizes table_sizes(const Encoding& encoding) const override {
     const Scheme& scheme = encoding.scheme;
     const int64_t rows = encoding.layout.rows();
-    return {scheme.channel_scales ? rows : 0,
+    return {scheme.channel_scales || has_blocks(encoding) ? rows : 0,
             scheme.grouping == Grouping::Channels ? rows / scheme.group_size : 1};
   }
 
-  bool fit_tables(const Matrix& matrix, std::span<const float> /*importance*/, Encoded& encoded,
+  bool fit_tables(const Matrix& matrix, std::span<const float> importance, Encoded& encoded,
                   uint8_t* codes) const override {
     const Encoding& encoding = encoded.encoding;
+    encoded.palettes.resize(encoding.palette_count() * encoding.levels());
+    if (has_blocks(encoding)) {
+      fit_under_blocks(matrix, importance, encoded);
+      return false;
+    }
     if (encoding.scheme.channel_scales)
       encoded.scales = channel_scales(matrix, encoding.table_type);
     const int64_t rows_per_palette = encoding.layout.rows() / encoding.palette_count();
-    encoded.palettes.resize(encoding.palette_count() * encoding.levels());
     parallel_for(encoding.palette_count(), [&](int64_t group) {
       const RowSet rows{matrix, group * rows_per_palette, (group + 1) * rows_per_palette,
-                        encoded.scales};
-      const Histogram histogram = build_histogram(rows, /*pin_zero=*/true);
+                        encoded.scales, importance};
       const auto palette =
           std::span(encoded.palettes).subspan(group * encoding.levels(), encoding.levels());
-      fill_palette(histogram.distribution, encoding.table_type, palette);
-      if (encoding.table_form == TableForm::BytePalette) round_to_bytes(palette);
+      const Bins bins = cluster(rows, encoding, palette);
       if (encoding.scheme.channel_scales)
         keep_products_finite(encoding, palette,
                              std::span(encoded.scales).subspan(rows.begin, rows_per_palette));
-      assign_entries(rows, histogram.bins, palette, codes);
+      assign_entries(rows, bins, palette, codes);
     });
     return true;
+  }
+
+  void fit_rows(std::span<const float> values, int64_t first_row, std::span<const float> importance,
+                Encoded& encoded) const override {
+    search_block_scales(values, first_row, importance, encoded);
+  }
+
+  bool settle_palette(const Encoding& encoding, std::span<float> palette) const override {
+    round_to(encoding.table_type, palette);
+    if (encoding.table_form == TableForm::BytePalette) round_to_bytes(palette);
+    return std::ranges::is_sorted(palette);
   }
 
   void nearest_codes(const Encoding& encoding, const Groups& groups, std::span<const float> values,
@@ -147,6 +160,33 @@ class PaletteCodec final : public Codec {
   }
 
  private:
+  static bool has_blocks(const Encoding& encoding) {
+    return encoding.scheme.grouping == Grouping::Block;
+  }
+
+  static Bins cluster(const RowSet& rows, const Encoding& encoding, std::span<float> palette) {
+    const Histogram histogram = build_histogram(rows, /*pin_zero=*/true);
+    fill_palette(histogram.distribution, encoding.table_type, palette);
+    if (encoding.table_form == TableForm::BytePalette) round_to_bytes(palette);
+    return histogram.bins;
+  }
+
+  /// Fits the palette to the blocks' peaks, the scales to that palette, and the palette again.
+  static void fit_under_blocks(const Matrix& matrix, std::span<const float> importance,
+                               Encoded& encoded) {
+    const int64_t row_count = matrix.layout().rows();
+    encoded.scales.resize(encoded.encoding.scale_count());
+    const RowSet rows{matrix, 0, row_count, encoded.scales, importance};
+    for (const auto fit_scales : {scale_blocks_by_peak, search_block_scales}) {
+      parallel_ranges(row_count, matrix.rows_per_task(), [&](int64_t begin, int64_t end) {
+        matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
+          fit_scales(values, row, importance, encoded);
+        });
+      });
+      cluster(rows, encoded.encoding, encoded.palettes);
+    }
+  }
+
   template <typename Visit>
   static void for_each_value(const Groups& groups, size_t levels, size_t count,
                              const Visit& visit) {

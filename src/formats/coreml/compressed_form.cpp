@@ -99,6 +99,7 @@ const Capabilities& declared_capabilities() {
                 form(kIos18, {Codes::Integers, {4, 8}}),
                 form(kIos16, {Codes::Indices, {1, 2, 4, 6, 8}, {Tensor}, /*is_basic=*/true}),
                 form(kIos18, {Codes::Indices, {1, 2, 3, 4, 6, 8}, {Tensor, Channels}}),
+                form(kIos26, {Codes::Indices, {1, 2, 3, 4, 6, 8}, {Block}}),
                 form(kIos16, {Codes::Trits, {}, {Tensor}}),
                 form(kIos18, {Codes::Trits, {}, {Channel}})},
       .name = "Core ML",
@@ -113,7 +114,7 @@ std::vector<FormOp> compressed_form(const Encoding& encoding, int version) {
   if (encoding.scheme.is_integer()) return {affine_op(encoding, version)};
   // Scaling a palette's expansion is safe from iOS 26 on. Before it, each channel gets its own
   // table.
-  if (encoding.scheme.channel_scales && version >= kIos26)
+  if (encoding.scheme.has_palettes() && encoding.scale_count() > 0 && version >= kIos26)
     return {palette_op(encoding, false, version),
             {"constexpr_blockwise_shift_scale",
              {{"scale", encoding.table_type, encoding.scale_shape(), scales}}}};

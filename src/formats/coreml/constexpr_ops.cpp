@@ -236,7 +236,11 @@ Compression describe_compression(const pb::Operation& op, const std::optional<La
   }
   if (const pb::Operation* source = feeding_constexpr(op, "data", index)) {
     Compression inner = describe_compression(*source, layout, index, blobs);
-    inner.label += "-scaled";
+    const Shape table = in["scale"].shape();
+    const int64_t blocks =
+        layout && table.size() == layout->shape().size() ? table[layout->in_axis()] : 1;
+    const bool has_blocks = layout && blocks > 1 && table[layout->out_axis()] == layout->rows();
+    inner.label += has_blocks ? fmt::format("-b{}", layout->inputs() / blocks) : "-scaled";
     return inner;
   }
   const bool legacy = type == "constexpr_affine_dequantize";

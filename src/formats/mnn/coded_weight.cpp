@@ -125,11 +125,10 @@ Compression StoredCodes::describe(int64_t rows, int64_t inputs) const {
   const bool is_uniform = std::ranges::adjacent_find(
                               levels, [](float a, float b) { return b != a + 1; }) == levels.end();
   Scheme scheme{is_uniform ? Method::Affine : Method::Palette, bits()};
-  if (is_uniform) {
-    const bool has_blocks = blocks_in_row > 1 && inputs % blocks_in_row == 0;
-    scheme.grouping = has_blocks ? Grouping::Block : Grouping::Channel;
-    scheme.group_size = has_blocks ? inputs / blocks_in_row : 0;
-    scheme.asymmetric = has_offsets;
+  if (is_uniform) scheme = {scheme.method, bits(), Grouping::Channel, 0, has_offsets};
+  if (blocks_in_row > 1 && inputs % blocks_in_row == 0) {
+    scheme.grouping = Grouping::Block;
+    scheme.group_size = inputs / blocks_in_row;
   }
   return {format_as(scheme), static_cast<double>(bits())};
 }

@@ -33,18 +33,18 @@ Capabilities declared_capabilities() {
     const std::vector groupings{Grouping::Tensor, Grouping::Channel, Grouping::Block};
     return StoredForm{codes, {}, groupings, is_basic, table_form, {}, stays_compressed};
   };
-  return {
-      .forms = {{Codes::None},
-                form(Codes::Integers, /*is_basic=*/true, TableForm::SignedScales),
-                form(Codes::Integers, /*is_basic=*/false, TableForm::FreeOffsets),
-                form(Codes::Indices, /*is_basic=*/false, TableForm::BytePalette),
-                form(Codes::Trits, /*is_basic=*/false, TableForm::Plain)},
-      .name = "MNN",
-      .schemes =
-          "float32, float16, int2 to int8, lut1 to lut8 (-scaled) and ternary, with one palette "
-          "for a layer, and blocks of a multiple of 16",
-      .block_multiple = kBlockMultiple,
-      .missing_floats = {DType::BFloat16, DType::Float64}};
+  return {.forms = {{Codes::None},
+                    form(Codes::Integers, /*is_basic=*/true, TableForm::SignedScales),
+                    form(Codes::Integers, /*is_basic=*/false, TableForm::FreeOffsets),
+                    form(Codes::Indices, /*is_basic=*/false, TableForm::BytePalette),
+                    form(Codes::Trits, /*is_basic=*/false, TableForm::Plain)},
+          .name = "MNN",
+          .schemes =
+              "float32, float16, int2 to int8, lut1 to lut8 (-scaled or -b32) and ternary, with "
+              "one palette "
+              "for a layer, and blocks of a multiple of 16",
+          .block_multiple = kBlockMultiple,
+          .missing_floats = {DType::BFloat16, DType::Float64}};
 }
 
 class NetWriter final : public Writer {

@@ -111,7 +111,7 @@ Capabilities declared_capabilities() {
                     {Codes::Integers, {8}},
                     {.codes = Codes::Integers, .table_form = TableForm::SignedScales},
                     {.codes = Codes::Trits, .table_form = TableForm::SignedScales},
-                    {Codes::Indices}},
+                    {.codes = Codes::Indices, .table_form = TableForm::SignedScales}},
           .is_checkpoint = true};
 }
 
