@@ -70,14 +70,6 @@ Tensor run_of_indices(const Tensor& like, int64_t limit, bool ends_at_limit) {
   return cast(Tensor::of(DType::Int64, like.shape(), std::move(values)), like.dtype());
 }
 
-/// Only two are changed, since a whole text of special tokens is nothing that a model knows.
-Tensor with_end_indices(const Tensor& indices, int64_t limit, bool is_high) {
-  Shape values = to_integers(indices);
-  for (int64_t i = 0; i < std::min({int64_t{2}, indices.count(), limit}); ++i)
-    values[i] = is_high ? limit - 1 - i : i;
-  return cast(Tensor::of(DType::Int64, indices.shape(), std::move(values)), indices.dtype());
-}
-
 Tensor filled(DType dtype, const Shape& shape, float value) {
   return float_tensor(dtype, shape, std::vector(element_count(shape), value));
 }
@@ -93,8 +85,8 @@ Tensor input_at(Level level, const std::string& name, const Tensor& ordinary, in
   if (is_wide && mentions(name, {"pos", "offset", "step"}))
     return run_of_indices(ordinary, limit > 0 ? limit : kLatePosition, is_high);
   if (level == Level::Ordinary || level == Level::Positive) return ordinary;
-  if (limit > 0 && is_wide && level != Level::Zero)
-    return with_end_indices(ordinary, limit, is_high);
+  // The lowest ids are special tokens and punctuation, which bring out the largest activations.
+  if (limit > 0 && is_wide && level != Level::Zero) return run_of_indices(ordinary, limit, is_high);
   if (limit == 0 && ordinary.dtype() == DType::UInt8)
     return filled(DType::UInt8, ordinary.shape(), is_high ? 255 : 0);
   return ordinary;
