@@ -1,12 +1,17 @@
 """A package with flexible inputs is right at every size that --shape allows."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+import snugfit
+from oracle import mlpackage_oracle as oracle
 from support.cli import refusal, report
-from support.coreml_export import OUT, assert_matches, checked, normal
-from support.mil_programs import spec_of
+from support.coreml_export import OUT, assert_matches, checked, error, normal
+from support.mil_programs import WEIGHTS, spec_of
 from support.onnx_graphs import save
+from support.onnx_node_cases import run_onnx
 
 
 def arrays():
@@ -241,3 +246,78 @@ def test_an_output_declared_at_the_example_size_stays_flexible(precision):
     save("""g (float[n,4] x) => (float[3,2,2] y) <int64[3] s = {-1,2,2}> {
         r = Relu(x)  y = Reshape(r, s) }""")
     assert_matches([{"x": normal(n, 4)} for n in (3, 5)], precision, shape="n=2..6")
+
+
+def test_rank_6_with_several_flexible_sizes():
+    text = """g (float[n,h,w,3] x) => (float[] y, float[] z, int64[] s) {
+        sizes = Shape(x)  lead = Slice(sizes, zero, two)  rows = Div(lead, halve)
+        apart = Concat <axis = 0> (rows, rest)  a = Reshape(x, apart)
+        t = Transpose <perm = [0,1,3,2,4,5]> (a)  y = Reshape(t, windows)  s = Shape <start = 1> (t)
+        u = Unsqueeze(t, two)  v = Transpose <perm = [6,0,4,2,1,5,3]> (u)  q = Squeeze(v, three)
+        z = Flatten <axis = 3> (q) }"""
+    constants = {"halve": [1, 2], "rest": [2, -1, 2, 3], "windows": [0, -1, 3]}
+    save(text, zero=[0], two=[2], three=[3], **constants)
+    samples = [{"x": normal(*sizes, 3)} for sizes in [(1, 2, 8), (2, 6, 4), (3, 4, 2)]]
+    assert_matches(samples, "float32", shape="x=1..3x2..6x2..8x3")
+
+
+def test_branches_of_different_sizes():
+    save("""g (float[2,3] x) => (float[] y) <float zero = {0}> {
+        s = ReduceSum <keepdims = 0> (x)  c = Greater(s, zero)
+        r = If(c) <then_branch = t () => (float[] a) { a = Concat <axis = 0> (x, x) },
+                   else_branch = e () => (float[] b) { b = Transpose(x) }>
+        y = Relu(r) }""")
+    assert_matches([{"x": normal(2, 3)}, {"x": -normal(2, 3)}])
+
+
+def save_layer_with_a_mask():
+    text = """g (float[1,n,64] x, float[1,n] mask) => (float[] y) {
+        p = MatMul(x, w)  gate = Sigmoid(p)  a = Mul(p, gate)
+        sizes = Shape <end = 2> (x)  column = Concat <axis = 0> (sizes, one)
+        m = Reshape(mask, column)  y = Mul(a, m) }"""
+    save(text, w=normal(64, 512) / 8, one=[1])
+    return {n: {"x": normal(1, n, 64), "mask": normal(1, n)} for n in (8, 4, 16)}
+
+
+STATIC = "--shape", "n=8|4|16", "--static-functions"
+
+
+@pytest.mark.parametrize(
+    ("command", "weight_bytes"), [(["convert"], 2), (["compress", "--scheme", "int8"], 1)]
+)
+def test_static_functions_share_their_weights(command, weight_bytes):
+    samples = save_layer_with_a_mask()
+    result = report(*command, "in.onnx", "-o", OUT, *STATIC)
+    assert result["minimum_os"].startswith("iOS 18")
+    assert 1 <= Path(OUT, WEIGHTS).stat().st_size / (64 * 512 * weight_bytes) < 1.1
+    spec, package = spec_of(OUT), checked(OUT)
+    assert spec.description.defaultFunctionName == "size_8"
+    for n, sample in samples.items():
+        (block,) = spec.mlProgram.functions[f"size_{n}"].block_specializations.values()
+        assert "shape" not in {op.type for op in block.operations}
+        expected = run_onnx("in.onnx", sample)["y"]
+        assert error(oracle.run(package, sample, function=f"size_{n}")["y"], expected) < 0.02
+        assert error(snugfit.run(OUT, sample)["y"], expected) < 0.02
+    with pytest.raises(snugfit.Error, match="none of its 3 functions"):
+        snugfit.run(OUT, {"x": normal(1, 5, 64), "mask": normal(1, 5)})
+
+
+def test_static_functions_are_calibrated_compressed_and_verified():
+    Path("data").mkdir()
+    for n, sample in save_layer_with_a_mask().items():
+        np.savez(f"data/{n}.npz", **sample)
+    report("compress", "in.onnx", "-o", OUT, *STATIC, "--scheme", "int8", "--calibrate", "data")
+    assert report("verify", "in.onnx", OUT, "--inputs", "data")["passed"]
+    report("convert", "in.onnx", "-o", "plain.mlpackage", *STATIC)
+    assert report("verify", "in.onnx", "plain.mlpackage", "--shape", "n=8")["passed"]
+    report("compress", "plain.mlpackage", "-o", OUT, "--scheme", "lut8")
+    checked(OUT)
+    assert report("verify", "plain.mlpackage", OUT, "--inputs", "data")["passed"]
+    assert report("verify", "plain.mlpackage", OUT)["passed"]
+
+
+def test_static_functions_need_a_list_and_ios_18():
+    save_layer_with_a_mask()
+    command = "convert", "in.onnx", "-o", OUT
+    assert "a list of sizes" in refusal(*command, "--shape", "n=4..8", "--static-functions")
+    assert "ios18" in refusal(*command, *STATIC, "--target", "ios17")

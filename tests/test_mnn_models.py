@@ -1,15 +1,11 @@
 """Whole models in MNN's own runtime, against ONNX Runtime."""
 
 import functools
-import re
 from pathlib import Path
 
-import librosa
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
-import transformers as hf
 
 import snugfit
 from support import onnx_models
@@ -17,6 +13,7 @@ from support.cli import report, run
 from support.mnn_runtime import MODES, Module, relative_error
 from support.onnx_node_cases import run_onnx
 from support.pocket_tts import STEMS, generate, pocket_tts, starting_states
+from support.voices import KOKORO_VALUES, cut_kokoro, heard
 
 SIZES = ["tiny", pytest.param("real", marks=pytest.mark.full)]
 
@@ -94,21 +91,6 @@ def test_real_models_match_at_several_sizes(name):
         assert max(errors) < 1e-3
 
 
-@functools.cache
-def listener():
-    name = "openai/whisper-tiny"
-    whisper = hf.WhisperForConditionalGeneration.from_pretrained(name)
-    return hf.WhisperProcessor.from_pretrained(name), whisper
-
-
-def heard(audio, rate):
-    processor, whisper = listener()
-    audio = librosa.resample(np.pad(audio.ravel(), rate // 2), orig_sr=rate, target_sr=16_000)
-    features = processor(audio, sampling_rate=16_000, return_tensors="pt").input_features
-    tokens = whisper.generate(features, language="en", max_new_tokens=30)
-    return re.findall(r"\w+", processor.batch_decode(tokens, skip_special_tokens=True)[0].lower())
-
-
 @pytest.mark.full
 def test_pipers_int8_speech_says_what_the_float_models_does():
     snugfit.compress(onnx_models.piper(), "out.mnn")
@@ -123,21 +105,8 @@ def test_pipers_int8_speech_says_what_the_float_models_does():
 
 @pytest.mark.full
 def test_kokoro_matches_on_both_sides_of_its_phases():
-    """It takes the phases of empty frequency bins, which are rounding noise. ONNX Runtime's own
-    waveform therefore changes by a quarter when its optimizations are turned off."""
-    model = onnx.load(onnx_models.kokoro())
-    spectrum, pitch = (
-        "/decoder/decoder/generator/Concat_3_output_0",
-        "/encoder/F0_proj/Conv_output_0",
-    )
-    source = "/decoder/decoder/generator/m_source/l_tanh/Tanh_output_0"
-    value = functools.partial(onnx.helper.make_tensor_value_info, elem_type=1, shape=[None] * 3)
-    model.graph.output.extend(map(value, (spectrum, pitch, source)))
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    for node in model.graph.node:
-        node.input[:] = ["given" if name == spectrum else name for name in node.input]
-    model.graph.input.append(value("given"))
-    onnx.save(model, "cut.onnx")
+    spectrum, pitch, source = KOKORO_VALUES
+    session = cut_kokoro("cut.onnx")
     snugfit.convert("cut.onnx", "cut.mnn")
     module = Module("cut.mnn", threads=2)
     for sample in onnx_models.kokoro_samples()[:2]:

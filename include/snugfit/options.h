@@ -32,6 +32,7 @@ struct Options {
   std::string extra;
   std::string biz_code;
   bool standard_ops = false;
+  bool static_functions = false;
   bool no_simplify = false;
   bool dry_run = false;
   bool in_place = false;

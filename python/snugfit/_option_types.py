@@ -54,6 +54,8 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """An .mnn's bizCode."""
     standard_ops: bool
     """Keep an .onnx to the standard domain."""
+    static_functions: bool
+    """Give an .mlpackage one function for each size that --shape lists (iOS 18)."""
     no_simplify: bool
     """Convert the graph without folding or fusing."""
     no_check: bool

@@ -8,6 +8,7 @@
 #include "base/noise.h"
 #include "base/text.h"
 #include "data/carry.h"
+#include "engine/sized_runner.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 
@@ -122,6 +123,8 @@ Sample seeded_sample(const std::vector<TypedName>& inputs, const Graph& graph, i
 
 Samples synthetic_samples(Runner& runner, const std::vector<CarryRule>& carry_rules,
                           std::vector<std::string>& warnings) {
+  if (auto* sized = dynamic_cast<SizedRunner*>(&runner))
+    return synthetic_samples(sized->load(0), carry_rules, warnings);
   // The later ones are for models that need an image's or a waveform's length.
   constexpr std::array<Sizes, 6> kSizes{
       {{1, 16}, {2, 33}, {1, 64, 2}, {1, 224}, {1, 4000}, {1, 16000}}};

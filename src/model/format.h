@@ -22,6 +22,7 @@ struct FormatSettings {
   std::string extra;
   std::string biz_code;
   bool standard_ops = false;
+  bool static_functions = false;
   bool weight_only = false;
 };
 

@@ -180,6 +180,12 @@ ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request) {
 Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
                         const WriteRequest& request) {
   if (!format.has_graph) return as_runnable(source, request)->lift();
+  if (request.settings.static_functions) {
+    // The data may have any of the sizes, and a flexible model has the same weights.
+    WriteRequest flexible = request;
+    flexible.settings.static_functions = false;
+    return model_for_format(source, format, flexible).model->lift();
+  }
   if (!format.lowering.is_final) return model.lift();
   Refusals none;  // since it has been lowered once already
   return simplified_graph(*as_runnable(source, request), format.lowering, request, none);
@@ -194,6 +200,7 @@ Converted model_for_format(const ModelPtr& source, const Format& format,
   }
   const bool needs_graph =
       !request.settings.shapes.empty() || request.settings.precision ||
+      request.settings.static_functions ||
       (!request.compresses && request.simplifies && format.lowering.keeps_ops());
   if (source->format == format.name && !needs_graph) return {source};
   if (format.lowering.lower == nullptr)

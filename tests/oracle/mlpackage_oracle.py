@@ -799,6 +799,8 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "resize_bilinear": _resize_to, "resize_nearest_neighbor": _resize_to, "lstm": _lstm, "gru": _gru,
     "scaled_dot_product_attention": _attention, "slice_by_index": _slice, "concat": _concat, "cumsum": _cumsum,
     "constexpr_lut_to_dense": _lut_to_dense,
+    "random_normal": lambda shape, mean, stddev, seed: np.random.default_rng(None if seed < 0 else seed).normal(mean, stddev, shape),
+    "random_uniform": lambda shape, low, high, seed: np.random.default_rng(None if seed < 0 else seed).uniform(low, high, shape),
     **{f"{kind}_pool": partial(_pool, kind) for kind in ("avg", "max", "l2")},
     **{name + suffix: partial(kernel, kind) for name, kernel in (("gather", _gather), ("scatter", _scatter))
        for suffix, kind in (("", "axis"), ("_nd", "nd"), ("_along_axis", "along"))},

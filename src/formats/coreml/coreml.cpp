@@ -59,7 +59,7 @@ Format format() {
           .writer = writer,
           .has_graph = true,
           .lowering = lowering(),
-          .options = {"target"},
+          .options = {"static_functions", "target"},
           .emulated_runtime = "Core ML"};
 }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include "formats/coreml/lower/lowerer.h"
 #include "formats/coreml/lower/table.h"
 #include "graph/loop.h"
@@ -26,6 +27,15 @@ Var define_outputs(Lowerer& to, const Node& node, std::span<const Var> results) 
     fail("its bodies do not give its outputs");
   for (size_t i = 1; i < node.outputs.size(); ++i) to.define(node.outputs[i], results[i]);
   return results[0];
+}
+
+/// MIL's `cond` needs branches of one shape. So where their fixed sizes differ, each result is
+/// reshaped to its own sizes, in a way that depends on the condition and is opaque until it runs.
+Var with_flexible_sizes(Lowerer& to, const Var& x, const Var& condition) {
+  if (std::ranges::count(x.shape, 0) > 0) fail("only one of its branches gives an empty tensor");
+  const Var nothing = to.binary("mul", to.as_number(condition), 0);
+  return to.op("reshape", {{"x", x}, {"shape", to.binary("add", to.sizes_of(x), nothing)}}, x.dtype,
+               Shape(x.shape.size(), kUnknownSize));
 }
 
 /// Zeros, of which each step overwrites one row.
@@ -62,12 +72,22 @@ Var with_row(Lowerer& to, const Var& stack, const Var& place, const Var& row) {
 Var lower_if(Lowerer& to) {
   const Node& node = to.node();
   const Var condition = to.reshape(to.in(0), {});
-  const auto branch = [&](const char* attribute) {
-    return [&, attribute](const std::vector<Var>& /*inputs*/) {
-      return lower_body(to, body_of(node, attribute, 0, node.outputs.size()));
+  const Body& first = body_of(node, "then_branch", 0, node.outputs.size());
+  const Body& second = body_of(node, "else_branch", 0, node.outputs.size());
+  const auto differs = [&](size_t output) {
+    const std::optional<Shape> a = to.graph.type_of(first.outputs[output]).sizes();
+    const std::optional<Shape> b = to.graph.type_of(second.outputs[output]).sizes();
+    return a && b && a->size() == b->size() && !may_be_equal(*a, *b);
+  };
+  const auto branch = [&](const Body& body) {
+    return [&](const std::vector<Var>& /*inputs*/) {
+      std::vector<Var> results = lower_body(to, body);
+      for (size_t i = 0; i < node.outputs.size(); ++i)
+        if (differs(i)) results[i] = with_flexible_sizes(to, results[i], condition);
+      return results;
     };
   };
-  return define_outputs(to, node, to.cond(condition, branch("then_branch"), branch("else_branch")));
+  return define_outputs(to, node, to.cond(condition, branch(first), branch(second)));
 }
 
 Var lower_loop(Lowerer& to) {

@@ -55,6 +55,23 @@ class ShapeChooser {
     return inputs;
   }
 
+  std::vector<StaticShapes> as_functions(std::vector<std::string>& warnings) const {
+    std::vector<Shape> kept = combinations();
+    if (kept.size() < 2)
+      fail(
+          "--static-functions needs --shape with a list of sizes, such as 'input=1x128|256', no "
+          "range, and at most {} combinations",
+          kMostEnumerated);
+    std::erase_if(kept, [&](const Shape& values) { return conflict_at(values).has_value(); });
+    if (kept.empty()) fail("the model runs at none of the sizes that --shape lists");
+    warn_of_unused_sizes(kept, warnings);
+    std::vector<StaticShapes> functions;
+    for (const Shape& values : kept)
+      functions.push_back(
+          {fmt::format("size_{}", fmt::join(values, "_")), open_.shapes_at(values)});
+    return functions;
+  }
+
   std::vector<InputShapes> as_ranges() const {
     return ranges_between(lowest_, highest_, agreeing_values());
   }
@@ -156,6 +173,13 @@ std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<Shap
       "and no range beside them, for one input or, with --target ios18, for several whose shapes "
       "pair up one to one");
   return chooser.as_ranges();
+}
+
+std::vector<StaticShapes> static_shapes(const Graph& graph, const std::vector<ShapeOption>& options,
+                                        const GraphTools& tools,
+                                        std::vector<std::string>& warnings) {
+  const OpenSizes open(graph, options);
+  return ShapeChooser(graph, open, tools).as_functions(warnings);
 }
 
 }  // namespace snugfit::coreml

@@ -23,4 +23,15 @@ std::vector<InputShapes> input_shapes(const Graph& graph, const std::vector<Shap
                                       int version, const GraphTools& tools,
                                       std::vector<std::string>& warnings);
 
+/// One combination of listed sizes, for a function of its own.
+struct StaticShapes {
+  std::string function;  ///< "size_128", or "size_2_128" if two sizes vary
+  std::vector<Shape> inputs;
+};
+
+/// The combinations at which the graph can run. Throws unless --shape has a list and no range.
+std::vector<StaticShapes> static_shapes(const Graph& graph, const std::vector<ShapeOption>& options,
+                                        const GraphTools& tools,
+                                        std::vector<std::string>& warnings);
+
 }  // namespace snugfit::coreml

@@ -1,6 +1,7 @@
 #include "formats/coreml/lower/lower.h"
 
 #include "formats/coreml/builder.h"
+#include "formats/coreml/functions.h"
 #include "formats/coreml/lower/flexible_shapes.h"
 #include "formats/coreml/lower/fold_high_ranks.h"
 #include "formats/coreml/lower/lowerer.h"
@@ -10,6 +11,8 @@
 #include "formats/coreml/package.h"
 #include "formats/coreml/states.h"
 #include "formats/coreml/versions.h"
+#include "graph/passes/passes.h"
+#include "graph/passes/unify_opset.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -95,33 +98,32 @@ void restore_names(const std::map<std::string, std::string>& origins, Package& p
 }
 
 int version_for(const FormatSettings& settings) {
-  const int version = settings.target.empty() ? kIos17 : parse_target(settings.target);
+  const int least = settings.static_functions ? kIos18 : kIos17;
+  const int version = settings.target.empty() ? least : parse_target(settings.target);
+  if (version < least && settings.static_functions)
+    fail("--target {}: --static-functions needs ios18 or later", settings.target);
   if (version < kIos17)
     fail("--target {}: programs are written for ios17 or later", settings.target);
   return version;
 }
 
-std::shared_ptr<Model> lower(Graph source, const FormatSettings& settings,
-                             const GraphTools& tools) {
-  auto package = std::make_shared<Package>();
-  package->version = version_for(settings);
-  std::vector<HeldState> held;
-  if (settings.target.empty() || package->version >= kIos18)
-    held = hold_states(source, tools, package->warnings);
-  if (!held.empty()) package->version = std::max(package->version, kIos18);
-  const std::vector<InputShapes> shapes =
-      input_shapes(source, settings.shapes, package->version, tools, package->warnings);
+/// Writes the graph as the only function of an empty package. Returns the graph's name for each
+/// constant of the program.
+std::map<std::string, std::string> lower_function(Graph source,
+                                                  const std::vector<InputShapes>& shapes,
+                                                  const std::vector<HeldState>& held,
+                                                  const GraphTools& tools, Package& package) {
   LoweringDriver::Prepared prepared =
       LoweringDriver::prepare(std::move(source), find_lowering, tools);
   fold_high_ranks(prepared.graph);
   const Graph& graph = prepared.graph;
-  Lowerer to(prepared, *package);
+  Lowerer to(prepared, package);
   const Body& main = graph.main;
-  if (main.outputs.empty() || (main.inputs.empty() && package->version < kIos18))
+  if (main.outputs.empty() || (main.inputs.empty() && package.version < kIos18))
     fail("a package needs an output and, before iOS 18, an input");
-  const std::vector<std::string> inputs = port_names(to, main.inputs, *package);
-  const std::vector<std::string> outputs = port_names(to, main.outputs, *package);
-  pb::Description& description = *package->spec->mutable_description();
+  const std::vector<std::string> inputs = port_names(to, main.inputs, package);
+  const std::vector<std::string> outputs = port_names(to, main.outputs, package);
+  pb::Description& description = *package.spec->mutable_description();
   std::map<std::string, Var> states;  // by the output that is written to each
   for (size_t i = 0; i < inputs.size(); ++i)
     in_context(fmt::format("input \"{}\"", main.inputs[i]), [&] {
@@ -142,15 +144,65 @@ std::shared_ptr<Model> lower(Graph source, const FormatSettings& settings,
     });
   to.write_states(writes);
   to.finish();
-  refuse_empty_inputs(*package->spec);
-  write_metadata(graph.metadata, *package->spec, package->warnings);
+  refuse_empty_inputs(*package.spec);
+  write_metadata(graph.metadata, *package.spec, package.warnings);
   std::map<std::string, std::string> package_names;
   for (size_t i = 0; i < inputs.size(); ++i) package_names[main.inputs[i]] = inputs[i];
   for (size_t i = 0; i < outputs.size(); ++i) package_names[main.outputs[i]] = outputs[i];
-  record_states_in(*package->spec, graph, held, package_names);
+  record_states_in(*package.spec, graph, held, package_names);
+  return to.origins();
+}
 
+/// The graph with its inputs at these sizes, and all that follows from them folded.
+Graph at_sizes(Graph graph, const std::vector<Shape>& shapes, const GraphTools& tools) {
+  // Sizes are inferred through a fused op only in an opset that has it.
+  constexpr int64_t kOpsetOfLatestFusion = 24;
+  unify_opset(graph);
+  graph.opsets[""] = std::max(graph.opset(), kOpsetOfLatestFusion);
+  for (size_t i = 0; i < shapes.size(); ++i)
+    graph.types[graph.main.inputs[i]].dims = ValueType::of(DType::Float32, shapes[i]).dims;
+  simplify(graph, tools);
+  return graph;
+}
+
+std::map<std::string, std::string> lower_static_functions(const Graph& graph,
+                                                          const std::vector<ShapeOption>& options,
+                                                          const std::vector<HeldState>& held,
+                                                          const GraphTools& tools,
+                                                          Package& package) {
+  std::map<std::string, std::string> origins;
+  for (const StaticShapes& sizes : static_shapes(graph, options, tools, package.warnings)) {
+    std::vector<InputShapes> shapes;
+    for (const Shape& shape : sizes.inputs) shapes.push_back({shape});
+    Package part;
+    part.version = package.version;
+    origins.merge(in_context(sizes.function, [&] {
+      return lower_function(at_sizes(graph, sizes.inputs, tools), shapes, held, tools, part);
+    }));
+    add_function(package, sizes.function, part);
+  }
+  share_equal_blobs(package);
+  return origins;
+}
+
+std::shared_ptr<Model> lower(Graph source, const FormatSettings& settings,
+                             const GraphTools& tools) {
+  auto package = std::make_shared<Package>();
+  package->version = version_for(settings);
+  std::vector<HeldState> held;
+  if (settings.target.empty() || package->version >= kIos18)
+    held = hold_states(source, tools, package->warnings);
+  if (!held.empty()) package->version = std::max(package->version, kIos18);
+  std::map<std::string, std::string> origins;
+  if (settings.static_functions) {
+    origins = lower_static_functions(source, settings.shapes, held, tools, *package);
+  } else {
+    const std::vector<InputShapes> shapes =
+        input_shapes(source, settings.shapes, package->version, tools, package->warnings);
+    origins = lower_function(std::move(source), shapes, held, tools, *package);
+  }
   describe_package(*package);
-  restore_names(to.origins(), *package);
+  restore_names(origins, *package);
   return package;
 }
 

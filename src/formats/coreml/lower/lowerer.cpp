@@ -70,13 +70,14 @@ void Lowerer::lower_node(const NodeView& site) {
   const LoweringRow* row = find_lowering(node);
   if (values_.contains(node.output())) return;  // an earlier node took it in
   if (define_if_empty(node)) return;
+  node_ = &node;
+  if (moves_flexible_high_rank(site)) return define(node.output(), lower_flexible_high_rank(*this));
   if (!takes_any_rank(node))
     for (const auto* names : {&node.inputs, &node.outputs})
       for (const std::string& name : *names)
         if (const int rank = rank_of(graph.type_of(name)); rank > kHighestRank)
           fail("has a tensor of rank {} that cannot be folded, and Core ML stops at rank {}", rank,
                kHighestRank);
-  node_ = &node;
   mil_op_ = row->mil_ops.substr(0, row->mil_ops.find(' '));
   define(node.output(), row->lower(*this));
   for (size_t i = 1; i < node.outputs.size(); ++i)

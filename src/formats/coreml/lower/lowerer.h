@@ -58,6 +58,8 @@ class Lowerer : public TensorOps, public LoweringDriver {
 
   /// The matrices that a Gather looks rows up in.
   std::map<std::string, Tensor> tables;
+  /// For a value above rank 5 with several flexible sizes, the vector of its sizes.
+  std::unordered_map<std::string, Var> high_rank_sizes;
 
  private:
   std::optional<DType> narrow_result_type() const;

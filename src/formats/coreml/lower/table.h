@@ -38,6 +38,11 @@ Lower lower_unary, lower_round, lower_softplus, lower_with_epsilon, lower_arithm
 Lower lower_identity, lower_reshape, lower_flatten, lower_squeeze, lower_unsqueeze, lower_transpose,
     lower_depth_to_space, lower_space_to_depth, lower_shape, lower_size, lower_concat, lower_split,
     lower_expand, lower_tile, lower_constant_of_shape, lower_range;
+// high_ranks.cpp
+/// Whether the node reshapes or transposes a tensor above rank 5 whose sizes only the running
+/// program knows, or reads the sizes of one.
+bool moves_flexible_high_rank(const NodeView& site);
+Lower lower_flexible_high_rank;
 // pad.cpp
 bool is_native_pad(const NodeView& site);
 Lower lower_pad;
