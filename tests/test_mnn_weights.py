@@ -68,9 +68,9 @@ def test_mnn_decodes_each_scheme_with_the_reported_error(model, columns):
 
 @pytest.mark.parametrize("model", [linear, table, tied])
 @pytest.mark.parametrize("scheme", ["int4", "int4-asym"])
-def test_half_scales_are_asked_for(model, scheme):
+def test_precision_chooses_the_type_of_scales(model, scheme):
     w = weight(512, 256)
-    plain = snugfit.compress(model(w), "out.mnn", scheme=scheme)
+    plain = snugfit.compress(model(w), "out.mnn", scheme=scheme, precision="float32")
     half = snugfit.compress("in.onnx", "out.mnn", scheme=scheme, precision="float16")
     assert half.bytes_after < plain.bytes_after or model is tied
     assert (round(plain.bits_per_weight), plain.minimum_os) == (6 if "asym" in scheme else 5, "")

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "codec/codec.h"
 #include "codec/error_feedback.h"
+#include "codec/grid/bounded_pairs.h"
 #include "codec/row_sample.h"
 
 namespace snugfit {
@@ -163,6 +164,8 @@ class Fitter {
       refit_palettes(metrics_, target.all(), fitted.encoded);
     }
     round(effort == Effort::Full);
+    if (encoding.table_form == TableForm::BoundedPairs)
+      bound_pairs(codes.as<uint8_t>(), encoding.layout.columns());
     if (have_biases_ && groups_[0].cases() > 0)
       fitted.bias_change = mean_errors(original, fitted.encoded, groups_);
     return fitted;

@@ -147,6 +147,16 @@ std::vector<std::string> decoding_warnings(const Model& source, const Model& low
   return warnings;
 }
 
+/// A rule may name a product's weight by any name that it has in the source, as for a tied table.
+void keep_aliases(const Model& source, Model& lowered) {
+  std::map<std::string_view, const Constant*> products;
+  for (const Constant& constant : source.constants)
+    if (source.has_graph() && constant.role == Role::Product) products[constant.name] = &constant;
+  for (Constant& constant : lowered.constants)
+    if (const auto found = products.extract(constant.name); found && constant.aliases.empty())
+      constant.aliases = found.mapped()->aliases;
+}
+
 std::vector<std::string> default_value_warnings(const Graph& graph, const Format& format) {
   std::vector<std::string> warnings;
   if (!format.lowering.keeps_ops())
@@ -223,6 +233,7 @@ Converted model_for_format(const ModelPtr& source, const Format& format,
   refusals.note_any_from(
       [&] { lowered = format.lowering.lower(std::move(graph), request.settings, graph_tools()); });
   refusals.throw_if_any();
+  keep_aliases(*source, *lowered);
   std::ranges::move(decoding_warnings(*source, *lowered), std::back_inserter(warnings));
   for (const std::string& warning : warnings)
     if (std::ranges::count(lowered->warnings, warning) == 0) lowered->warnings.push_back(warning);

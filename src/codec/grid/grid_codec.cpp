@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "codec/codecs.h"
+#include "codec/grid/bounded_pairs.h"
 #include "codec/grid/grid_kernels.h"
 #include "codec/grid/tensor_grid.h"
 
@@ -41,6 +42,15 @@ class GridCodec final : public Codec {
         return table.empty() ? std::span(table)
                              : std::span(table).subspan(row * blocks, count * blocks);
       };
+      if (encoding.table_form == TableForm::BoundedPairs) {
+        const int64_t columns = encoding.layout.columns();
+        for (int64_t row = 0; row < std::ssize(values) / columns; ++row) {
+          encoded.zeros[first_row + row] = static_cast<uint8_t>(encoding.middle_code());
+          encoded.scales[first_row + row] =
+              scale_for_bounded_pairs(values.subspan(row * columns, columns), encoding.table_type);
+        }
+        return;
+      }
       search_grids(encoding, values.subspan((row - first_row) * columns, count * columns),
                    importance_of_row(importance, encoding.layout, row), part(encoded.scales),
                    part(encoded.zeros), part(encoded.offsets));

@@ -49,8 +49,11 @@ Capabilities declared_capabilities() {
 
 class NetWriter final : public Writer {
  public:
-  NetWriter(std::shared_ptr<const Lowered> model, std::string biz_code)
-      : Writer(declared_capabilities()), model_(std::move(model)), biz_code_(std::move(biz_code)) {}
+  NetWriter(std::shared_ptr<const Lowered> model, const FormatSettings& settings)
+      : Writer(declared_capabilities()),
+        model_(std::move(model)),
+        biz_code_(settings.biz_code),
+        keeps_wide_scales_(settings.precision == DType::Float32) {}
 
   Encoding encoding_for(const Constant& weight, const Scheme& scheme,
                         const Magnitudes& magnitudes) const override {
@@ -59,8 +62,12 @@ class NetWriter final : public Writer {
     Encoding encoding{fit_groups(scheme, layout, may_reach_kleidi ? suits_kleidi : suits_kernels),
                       layout};
     encoding.table_form = capabilities.form_of(scheme).table_form;
-    if (weight.values.dtype() == DType::Float16 && model_->has_half_scales &&
-        !scheme.has_palettes() && magnitudes.suit_float16_scales())
+    const bool asks_for_halves = weight.values.dtype() == DType::Float16 && model_->has_half_scales;
+    // Blocks have so many scales that halving them is worth a newer runtime. Beside an offset
+    // in fp16, a zero would not stay exact.
+    const bool has_many =
+        encoding.scheme.grouping == Grouping::Block && !scheme.asymmetric && !keeps_wide_scales_;
+    if ((asks_for_halves || has_many) && !scheme.has_palettes() && magnitudes.suit_float16_scales())
       encoding.table_type = DType::Float16;
     return encoding;
   }
@@ -72,12 +79,13 @@ class NetWriter final : public Writer {
  private:
   std::shared_ptr<const Lowered> model_;
   std::string biz_code_;
+  bool keeps_wide_scales_;
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   auto lowered = std::dynamic_pointer_cast<const Lowered>(std::move(model));
   if (!lowered) fail("an MNN file cannot be rewritten; convert or compress its source instead");
-  return std::make_unique<NetWriter>(std::move(lowered), settings.biz_code);
+  return std::make_unique<NetWriter>(std::move(lowered), settings);
 }
 
 std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {

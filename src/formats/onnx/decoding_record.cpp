@@ -5,13 +5,17 @@
 #include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 
 namespace snugfit::onnx_format {
 namespace {
 
 constexpr const char* kRecordKey = "snugfit.weights";
-constexpr int kVersion = 2;
+constexpr int kVersion = 3;
+/// In the order of `Ops`.
+constexpr std::array<std::string_view, 3> kOpsNames{"fastest", "weight-only", "standard"};
 
 DType float_type(const SortedJson& name) {
   const std::optional<DType> dtype = dtype_named(name.get<std::string>());
@@ -30,6 +34,7 @@ Encoding read_encoding(const SortedJson& fields) {
                     Layout(shape, static_cast<int>(axes[0]), static_cast<int>(axes[1])),
                     float_type(fields.at("table")), float_type(fields.at("dtype"))};
   if (fit_groups(encoding.scheme, encoding.layout) != encoding.scheme) fail("bad groups");
+  if (fields.value("bounded", false)) encoding.table_form = TableForm::BoundedPairs;
   return encoding;
 }
 
@@ -50,77 +55,159 @@ void widen_as_version_1_did(const std::string& name, Encoding& encoding, Graph& 
   palettes->second = float_tensor(encoding.table_type, {std::ssize(wider)}, wider);
 }
 
-std::map<std::string, Decoded> undo(Graph& graph, const SortedJson& record) {
-  std::map<std::string, Decoded> weights;
+PackedWeight read_weight(const std::string& name, const SortedJson& fields, int version,
+                         Graph& graph) {
+  Encoding encoding = read_encoding(fields);
+  if (version == 1) widen_as_version_1_did(name, encoding, graph);
+  const Storage storage{fields.value("signed", false), fields.value("columns", false)};
+  const bool has_bytes = encoding.scheme.is_integer() && encoding.scheme.bits == 8;
+  if ((storage.is_signed || storage.by_columns) && !has_bytes) fail("bad storage");
+  return PackedWeight(encoding, storage);
+}
+
+SortedJson weight_fields(const PackedWeight& packed) {
+  const Encoding& encoding = packed.encoding();
+  SortedJson fields{{"scheme", format_as(encoding.scheme)},
+                    {"shape", encoding.layout.shape()},
+                    {"axes", {encoding.layout.out_axis(), encoding.layout.in_axis()}},
+                    {"table", name_of(encoding.table_type)},
+                    {"dtype", name_of(encoding.decoded_type)}};
+  if (packed.storage().is_signed) fields["signed"] = true;
+  if (packed.storage().by_columns) fields["columns"] = true;
+  if (encoding.table_form == TableForm::BoundedPairs) fields["bounded"] = true;
+  return fields;
+}
+
+/// An empty list means no more than an attribute that is left out, so it is not recorded.
+SortedJson node_fields(const Node& node) {
+  SortedJson attributes = SortedJson::object();
+  for (const auto& [key, attribute] : node.attributes) {
+    const auto add = [&attributes, &key = key]<typename Value>(const Value& value) {
+      if constexpr (!std::is_same_v<Value, Tensor> && !std::is_same_v<Value, Body> &&
+                    !std::is_same_v<Value, OpaqueAttribute>)
+        if (const SortedJson written(value); !written.empty()) attributes[key] = written;
+    };
+    std::visit(add, attribute);
+  }
+  return {
+      {"op", node.op}, {"name", node.name}, {"inputs", node.inputs}, {"attributes", attributes}};
+}
+
+Attribute read_attribute(const SortedJson& value) {
+  const bool is_list = value.is_array();
+  const SortedJson& first = is_list ? value.at(0) : value;
+  if (first.is_string())
+    return is_list ? Attribute(value.get<std::vector<std::string>>()) : value.get<std::string>();
+  if (first.is_number_float())
+    return is_list ? Attribute(value.get<std::vector<float>>()) : value.get<float>();
+  return is_list ? Attribute(json_integers(value)) : value.get<int64_t>();
+}
+
+Node read_node(const SortedJson& fields) {
+  Node node{.op = fields.at("op").get<std::string>(),
+            .inputs = fields.at("inputs").get<std::vector<std::string>>(),
+            .name = fields.at("name").get<std::string>()};
+  for (const auto& attribute : fields.at("attributes").items())
+    node.attributes[attribute.key()] = read_attribute(attribute.value());
+  return node;
+}
+
+/// A replaced node is recorded under this name.
+std::string key_of(const Node& node) {
+  const auto found = std::ranges::find_if_not(node.outputs, &std::string::empty);
+  return found != node.outputs.end() ? *found : "";
+}
+
+void restore_node(const SortedJson& fields, const Node& last, GraphBuilder& builder) {
+  Node original = read_node(fields);
+  original.outputs = last.outputs;
+  // Before version 3, this mark was the only record of a path.
+  if (original.attributes.erase("transposed") > 0 && original.inputs.size() > 1)
+    original.inputs[1] = builder.add("Transpose", {original.inputs[1]});
+  for (const SortedJson& step : fields.value("paths", SortedJson::array())) {
+    const auto operand = step.at("operand").get<size_t>();
+    if (operand >= original.inputs.size()) fail("bad operand");
+    const Node node = read_node(step);
+    original.inputs[operand] = builder.add(node.op, {original.inputs[operand]}, node.attributes);
+  }
+  builder.nodes.push_back(std::move(original));
+}
+
+bool uses_runtime_domain(const Graph& graph) {
+  return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
+}
+
+Ops read_ops(const SortedJson& record, const PackedWeights& weights, const Graph& graph) {
+  if (record.contains("ops")) {
+    const auto* name = std::ranges::find(kOpsNames, record.at("ops").get<std::string>());
+    if (name == kOpsNames.end()) fail("bad ops");
+    return static_cast<Ops>(name - kOpsNames.begin());
+  }
+  // Before version 3, --standard-ops shows only in weights that MatMulNBits could have read.
+  const bool suits_kernel = std::ranges::any_of(weights, [](const auto& entry) {
+    return entry.second.kernel_block() > 0 && entry.second.encoding().layout.shape().size() == 2;
+  });
+  return suits_kernel && !uses_runtime_domain(graph) ? Ops::Standard : Ops::Fastest;
+}
+
+StoredWeights undo(Graph& graph, const SortedJson& record) {
+  const int64_t version = record.at("version").get<int64_t>();
+  if (version < 1 || version > kVersion) fail("a later version");
+  StoredWeights stored;
   for (const auto& item : record.at("weights").items()) {
-    Decoded& decoded = weights[item.key()] = {read_encoding(item.value())};
-    if (record.at("version") == 1) widen_as_version_1_did(item.key(), decoded.encoding, graph);
-    for (const Entry& entry : stored_parts(decoded.encoding)) {
-      const Tensor* part = graph.constant(item.key() + entry.name);
+    const std::string& name = item.key();
+    const PackedWeight packed = read_weight(name, item.value(), static_cast<int>(version), graph);
+    for (const Entry& entry : packed.entries()) {
+      const Tensor* part = graph.constant(name + entry.name);
       if (part == nullptr || part->dtype() != entry.dtype || part->shape() != entry.shape)
         fail("a part is missing");
-      decoded.parts.push_back({entry.name, *part});
+      stored.parts[name].push_back({entry.name, *part});
     }
-    graph.constants[item.key()] = decoded.encoding.scheme.is_float()
-                                      ? cast(decoded.parts[0].tensor, decoded.encoding.decoded_type)
-                                      : PackedWeight(decoded.encoding).decode(decoded.parts);
+    graph.constants[name] = packed.decode(stored.parts[name]);
+    stored.packed.emplace(name, packed);
   }
+  stored.ops = read_ops(record, stored.packed, graph);
+  stored.exact_inputs = record.value("exact_inputs", std::set<std::string>());
   const SortedJson& replaced = record.at("replaced");
   rewrite_nodes(graph, [&](const Node& node, GraphBuilder& builder) {
     if (!node.name.starts_with(kDecodingPrefix)) return false;
-    if (!replaced.contains(node.output())) return true;
-    const SortedJson& fields = replaced.at(node.output());
-    Node original{fields.at("op").get<std::string>(),
-                  fields.at("inputs").get<std::vector<std::string>>(),
-                  node.outputs,
-                  {},
-                  fields.at("name").get<std::string>()};
-    for (const auto& attribute : fields.at("attributes").items())
-      original.attributes[attribute.key()] = attribute.value().get<int64_t>();
-    if (original.attributes.erase(std::string(kTransposedMark)) > 0 && original.inputs.size() > 1)
-      original.inputs[1] = builder.add("Transpose", {original.inputs[1]});
-    builder.nodes.push_back(std::move(original));
+    if (replaced.contains(key_of(node))) restore_node(replaced.at(key_of(node)), node, builder);
     return true;
   });
   check_graph(graph);
   remove_dead_code(graph);
-  if (!any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; }))
-    graph.opsets.erase(std::string(kRuntimeDomain));
-  return weights;
+  if (!uses_runtime_domain(graph)) graph.opsets.erase(std::string(kRuntimeDomain));
+  return stored;
 }
 
 }  // namespace
 
-void record_decoding(Graph& graph, const Encodings& encodings, const std::vector<Node>& replaced) {
-  SortedJson record{
-      {"version", kVersion}, {"weights", SortedJson::object()}, {"replaced", SortedJson::object()}};
-  for (const auto& [name, encoding] : encodings)
-    record["weights"][name] = {{"scheme", format_as(encoding.scheme)},
-                               {"shape", encoding.layout.shape()},
-                               {"axes", {encoding.layout.out_axis(), encoding.layout.in_axis()}},
-                               {"table", name_of(encoding.table_type)},
-                               {"dtype", name_of(encoding.decoded_type)}};
-  for (const Node& node : replaced) {
-    SortedJson attributes = SortedJson::object();
-    for (const auto& [key, attribute] : node.attributes)
-      if (const auto* integer = std::get_if<int64_t>(&attribute)) attributes[key] = *integer;
-    record["replaced"][node.output()] = {
-        {"op", node.op}, {"name", node.name}, {"inputs", node.inputs}, {"attributes", attributes}};
+void record_decoding(Graph& graph, const PackedWeights& weights, const WeightForms& forms,
+                     const std::vector<ReplacedNode>& replaced) {
+  SortedJson record{{"version", kVersion},
+                    {"ops", kOpsNames.at(static_cast<size_t>(forms.ops()))},
+                    {"weights", SortedJson::object()},
+                    {"replaced", SortedJson::object()}};
+  if (!forms.exact_inputs().empty()) record["exact_inputs"] = forms.exact_inputs();
+  for (const auto& [name, packed] : weights) record["weights"][name] = weight_fields(packed);
+  for (const auto& [node, paths] : replaced) {
+    SortedJson& fields = record["replaced"][key_of(node)] = node_fields(node);
+    for (const auto& [operand, path] : paths)
+      for (const Node& step : path)
+        fields["paths"].emplace_back(node_fields(step))["operand"] = operand;
   }
   graph.metadata[kRecordKey] = record.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
 }
 
-std::map<std::string, Decoded> remove_decoding_nodes(Graph& graph) {
+StoredWeights remove_decoding_nodes(Graph& graph) {
   const auto entry = graph.metadata.extract(kRecordKey);
   if (!entry) return {};
   try {
     return reading_json("the record", [&] {
-      const SortedJson record = parse_sorted_json(entry.mapped());
-      if (record.at("version") != 1 && record.at("version") != kVersion) fail("a later version");
       Graph plain = graph;
-      std::map<std::string, Decoded> weights = undo(plain, record);
+      StoredWeights stored = undo(plain, parse_sorted_json(entry.mapped()));
       graph = std::move(plain);
-      return weights;
+      return stored;
     });
   } catch (const Error&) {
     return {};  // the decoding nodes are ordinary ONNX, and still compute the right thing

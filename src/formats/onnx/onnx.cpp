@@ -5,13 +5,17 @@
 #include <set>
 
 #include "base/error.h"
+#include "codec/grid/bounded_pairs.h"
 #include "codec/scheme_names.h"
-#include "formats/onnx/decoding_nodes.h"
+#include "codec/weight_codes.h"
+#include "formats/onnx/decoding_record.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/libonnx.h"
 #include "formats/onnx/versions.h"
+#include "graph/float_activations.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/dequantize.h"
+#include "graph/passes/merge_tied_tables.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/raise_opset.h"
 #include "model/graph_model.h"
@@ -19,8 +23,23 @@
 namespace snugfit::onnx_format {
 namespace {
 
-/// In the metadata of a graph that was read from a file with --standard-ops, until it is written.
+/// In the metadata of a graph that was read from a file with --standard-ops or --weight-only, until
+/// it is written.
 constexpr const char* kStandardOpsKey = "snugfit.standard_ops";
+constexpr const char* kWeightOnlyKey = "snugfit.weight_only";
+
+/// What an earlier job chose for the weights' layers, and later ones keep.
+struct KeptChoices {
+  Ops ops = Ops::Fastest;
+  std::set<std::string> exact_inputs;
+};
+
+KeptChoices take_choices(Graph& graph) {
+  KeptChoices choices{.exact_inputs = take_float_activations(graph)};
+  if (graph.metadata.erase(kWeightOnlyKey) > 0) choices.ops = Ops::WeightOnly;
+  if (graph.metadata.erase(kStandardOpsKey) > 0) choices.ops = Ops::Standard;
+  return choices;
+}
 
 bool uses_runtime_ops(const Graph& graph) {
   return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
@@ -44,13 +63,12 @@ class OnnxModel final : public GraphModel {
 
   Graph lift() const override {
     Graph graph = GraphModel::lift();
-    graph.metadata.erase(kStandardOpsKey);
+    take_choices(graph);
     return graph;
   }
   Graph runnable() const override { return written_; }
 
-  Encodings encodings;
-  bool keeps_standard_ops = false;
+  PackedWeights packed;
 
  private:
   Graph written_;
@@ -59,15 +77,16 @@ class OnnxModel final : public GraphModel {
 std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
   ReadFile file = read_file(path);
   Graph plain = file.graph;
-  const std::map<std::string, Decoded> compressed = remove_decoding_nodes(plain);
+  StoredWeights stored = remove_decoding_nodes(plain);
   std::map<std::string, std::vector<std::string>> aliases;
-  if (compressed.empty()) merge_equal_constants(plain, &aliases);
+  if (stored.packed.empty()) {
+    merge_equal_constants(plain, &aliases);
+    merge_tied_tables(plain, aliases);
+  }
   const std::map<std::string, int64_t> float_bytes = store_fake_quantized_codes(plain);
-  const auto suits_kernel = [](const auto& entry) {
-    return PackedWeight(entry.second.encoding).kernel_block() > 0;
-  };
-  if (std::ranges::any_of(compressed, suits_kernel) && !uses_runtime_ops(file.graph))
-    plain.metadata[kStandardOpsKey];
+  if (stored.ops == Ops::Standard) plain.metadata[kStandardOpsKey];
+  if (stored.ops == Ops::WeightOnly) plain.metadata[kWeightOnlyKey];
+  set_float_activations(plain, stored.exact_inputs);
 
   auto model =
       std::make_shared<OnnxModel>(std::move(plain), std::move(file.graph), file.ir_version);
@@ -78,23 +97,20 @@ std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settin
     if (auto names = aliases.extract(constant.name)) constant.aliases = std::move(names.mapped());
     if (const auto bytes = float_bytes.find(constant.name); bytes != float_bytes.end())
       constant.stored_bytes = bytes->second;
-    const auto found = compressed.find(constant.name);
-    if (found == compressed.end()) continue;
-    const auto& [encoding, parts] = found->second;
-    model->encodings[constant.name] = encoding;
-    constant.compression = {format_as(encoding.scheme), encoding.scheme.information_bits(), parts};
+    const auto found = stored.packed.find(constant.name);
+    if (found == stored.packed.end()) continue;
+    const Scheme& scheme = found->second.encoding().scheme;
+    constant.compression = {format_as(scheme), scheme.information_bits(),
+                            stored.parts.at(constant.name)};
     constant.stored_bytes = size_of_parts(*constant.compression);
   }
+  model->packed = std::move(stored.packed);
   return model;
 }
 
-/// ONNX Runtime expands every other weight to floats when it loads the model.
-Capabilities declared_capabilities(bool standard_ops) {
-  const auto stays_compressed = [=](const Constant& weight, const Encoding& encoding) {
-    const PackedWeight packed(encoding);
-    if (weight.role == Role::Table) return packed.has_whole_byte_rows();
-    return weight.role == Role::Product && !standard_ops && packed.kernel_block() > 0 &&
-           encoding.table_type == encoding.decoded_type;
+Capabilities declared_capabilities(const std::shared_ptr<const WeightForms>& forms) {
+  const auto stays_compressed = [forms](const Constant& weight, const Encoding& encoding) {
+    return forms->stays_compressed(weight.name, encoding);
   };
   Capabilities declared{{{Codes::None}}};
   for (const Codes codes : {Codes::Integers, Codes::Indices, Codes::Trits})
@@ -106,10 +122,8 @@ Capabilities declared_capabilities(bool standard_ops) {
 
 class OnnxWriter final : public Writer {
  public:
-  OnnxWriter(std::shared_ptr<const OnnxModel> model, bool standard_ops)
-      : Writer(declared_capabilities(standard_ops)),
-        model_(std::move(model)),
-        standard_ops_(standard_ops) {}
+  OnnxWriter(std::shared_ptr<const OnnxModel> model, std::shared_ptr<const WeightForms> forms)
+      : Writer(declared_capabilities(forms)), model_(std::move(model)), forms_(std::move(forms)) {}
 
   std::string obstacle(const Constant& weight, const Scheme& /*scheme*/) const override {
     if (!is_other_tools(weight)) return {};
@@ -124,27 +138,28 @@ class OnnxWriter final : public Writer {
                         const Magnitudes& magnitudes) const override {
     const Layout& layout = weight.weight_layout();
     const DType dtype = weight.values.dtype();
-    const TableForm table_form = capabilities.form_of(scheme).table_form;
-    if (weight.role == Role::Product && scheme.grouping == Grouping::Block && !standard_ops_ &&
-        (dtype == DType::Float32 || dtype == DType::Float16)) {
-      // MatMulNBits wants scales of the weight's type, and a fallback should be a block that it
-      // takes.
-      const Scheme blocks = layout.inputs() % scheme.group_size == 0
-                                ? scheme
-                                : fit_groups(scheme, layout, is_kernel_block);
-      const Encoding encoding{blocks, layout, dtype, dtype, table_form};
-      if (PackedWeight(encoding).kernel_block() > 0) return encoding;
-    }
-    const Scheme fitted = fit_groups(scheme, layout);
-    const bool halves = (dtype == DType::Float16 || fitted.grouping == Grouping::Block) &&
-                        magnitudes.suit_float16_scales();
-    return {fitted, layout, halves ? DType::Float16 : DType::Float32, dtype, table_form};
+    const auto encoding_of = [&](const Scheme& fitted) {
+      const bool halves = (dtype == DType::Float16 || fitted.grouping == Grouping::Block) &&
+                          magnitudes.suit_float16_scales();
+      return Encoding{fitted, layout, halves ? DType::Float16 : DType::Float32, dtype,
+                      capabilities.form_of(scheme).table_form};
+    };
+    // If the block does not divide the inputs, the one in its place should be one for the kernel.
+    if (scheme.grouping == Grouping::Block && layout.inputs() % scheme.group_size != 0)
+      if (Encoding encoding = encoding_of(fit_groups(scheme, layout, is_kernel_block));
+          forms_->has_form(weight.name, encoding, Form::BlockProduct))
+        return encoding;
+    Encoding encoding = encoding_of(fit_groups(scheme, layout));
+    const std::optional<WeightCodes> codes = codes_of(weight.values);
+    if (could_bound_pairs(weight, encoding) && !(codes && codes->bits <= 8))
+      encoding.table_form = TableForm::BoundedPairs;
+    return encoding;
   }
 
   Draft lay_out(const std::vector<Assignment>& assignments) const override {
     Draft draft;
     Graph graph = graph_for(assignments);
-    Encodings encodings;
+    PackedWeights packed;
     std::vector<EntryGroup> groups;
     for (size_t i = 0; i < assignments.size(); ++i) {
       const Constant& constant = model_->constants[i];
@@ -152,36 +167,34 @@ class OnnxWriter final : public Writer {
       draft.constant_bytes.push_back(constant.values.size_bytes());
       std::function<std::vector<Bytes>()> produce;
       if (assignment.action == Action::Encode) {
-        encodings[constant.name] = assignment.encoding;
-        produce = [&assignment] {
-          return PackedWeight(assignment.encoding).pack(assignment.encode());
-        };
+        const PackedWeight& weight =
+            packed.emplace(constant.name, packed_for(constant, assignment.encoding)).first->second;
+        produce = [&assignment, weight] { return weight.pack(assignment.encode()); };
       } else if (assignment.action == Action::Cast &&
                  assignment.values.dtype() != constant.values.dtype()) {
-        encodings[constant.name] = {kFloat16, constant.weight_layout(), DType::Float16,
-                                    constant.values.dtype()};
+        packed.emplace(constant.name, PackedWeight({kFloat16, constant.weight_layout(),
+                                                    DType::Float16, constant.values.dtype()}));
         produce = [&assignment] { return std::vector{assignment.values.bytes()}; };
       } else if (assignment.action == Action::Keep && is_other_tools(constant)) {
         draft.constant_bytes.back() = size_of_parts(*constant.compression);
         continue;
       } else if (assignment.action == Action::Keep && constant.compression) {
-        encodings[constant.name] = model_->encodings.at(constant.name);
+        packed.emplace(constant.name, model_->packed.at(constant.name));
         produce = [&constant] { return part_bytes(constant.compression->parts); };
       } else {
         if (assignment.action == Action::Cast)
           graph.constants.at(constant.name) = assignment.values;
         continue;
       }
-      groups.push_back(
-          {i, stored_parts(encodings[constant.name]), constant.values.count(), produce});
+      groups.push_back({i, packed.at(constant.name).entries(), constant.values.count(), produce});
       draft.constant_bytes.back() = 0;
       for (Entry& entry : groups.back().entries) {
         entry.name = constant.name + entry.name;
         draft.constant_bytes.back() += entry.size_bytes();
       }
     }
-    if (!encodings.empty()) raise_opset(graph, {.infer_types = infer_types});
-    add_decoding_nodes(graph, encodings, standard_ops_);
+    if (!packed.empty()) raise_opset(graph, {.infer_types = infer_types});
+    add_decoding_nodes(graph, packed, *forms_);
     draft.minimum_os = opset_version(graph);
     draft.minimum_runtime = minimum_runtime(graph, ir_version_of(graph));
     lay_out_file(graph, std::move(groups), draft);
@@ -189,14 +202,25 @@ class OnnxWriter final : public Writer {
   }
 
  private:
+  bool could_bound_pairs(const Constant& weight, const Encoding& encoding) const {
+    return encoding.scheme == kInt8 &&
+           forms_->has_form(weight.name, encoding, Form::IntegerProduct);
+  }
+
+  PackedWeight packed_for(const Constant& weight, Encoding encoding) const {
+    if (could_bound_pairs(weight, encoding) && keeps_bounded_pairs(weight.values, encoding))
+      encoding.table_form = TableForm::BoundedPairs;
+    return PackedWeight(encoding, forms_->storage_for(weight.name, encoding));
+  }
+
   bool is_other_tools(const Constant& constant) const {
-    return constant.compression && !model_->encodings.contains(constant.name);
+    return constant.compression && !model_->packed.contains(constant.name);
   }
 
   /// Another tool's weight that gets new values loses its quantized ops.
   Graph graph_for(const std::vector<Assignment>& assignments) const {
     Graph graph = model_->graph();
-    graph.metadata.erase(kStandardOpsKey);
+    take_choices(graph);
     std::set<std::string> replaced;
     for (size_t i = 0; i < assignments.size(); ++i)
       if (assignments[i].action != Action::Keep && is_other_tools(model_->constants[i]))
@@ -206,14 +230,20 @@ class OnnxWriter final : public Writer {
   }
 
   std::shared_ptr<const OnnxModel> model_;
-  bool standard_ops_;
+  std::shared_ptr<const WeightForms> forms_;
   mutable std::once_flag lifted_once_;
   mutable std::map<std::string, Tensor> lifted_;
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   const auto own = std::static_pointer_cast<const OnnxModel>(std::move(model));
-  return std::make_unique<OnnxWriter>(own, settings.standard_ops || own->keeps_standard_ops);
+  Graph graph = own->graph();
+  KeptChoices choices = take_choices(graph);
+  if (settings.weight_only) choices.ops = std::max(choices.ops, Ops::WeightOnly);
+  if (settings.standard_ops) choices.ops = Ops::Standard;
+  return std::make_unique<OnnxWriter>(
+      own,
+      std::make_shared<WeightForms>(own->lift(), choices.ops, std::move(choices.exact_inputs)));
 }
 
 std::shared_ptr<Model> lower(Graph graph, const FormatSettings& /*settings*/,
@@ -223,9 +253,7 @@ std::shared_ptr<Model> lower(Graph graph, const FormatSettings& /*settings*/,
   for (const Node& node : graph.main.nodes)
     for (const std::string& name : node.outputs)
       if (node.domain.empty() && !outputs.contains(name)) graph.types.erase(name);
-  auto model = std::make_shared<OnnxModel>(graph, graph, ir_version_of(graph));
-  model->keeps_standard_ops = graph.metadata.contains(kStandardOpsKey);
-  return model;
+  return std::make_shared<OnnxModel>(graph, graph, ir_version_of(graph));
 }
 
 }  // namespace
@@ -238,7 +266,7 @@ Format format() {
           .writer = writer,
           .has_graph = true,
           .lowering = {lower},
-          .options = {"standard_ops"}};
+          .options = {"standard_ops", "weight_only"}};
 }
 
 }  // namespace snugfit::onnx_format

@@ -4,7 +4,9 @@
 #include <bit>
 
 #include "base/bit_packing.h"
+#include "base/cast.h"
 #include "base/error.h"
+#include "base/strided.h"
 #include "codec/transcode.h"
 #include "codec/trits.h"
 
@@ -24,6 +26,17 @@ Bytes with_higher_bits(const Bytes& codes, const Bytes& higher, int lowest_bit) 
   std::ranges::transform(codes.span(), higher.span(), out.data(),
                          [=](uint8_t code, uint8_t bits) { return code | bits << lowest_bit; });
   return out.share();
+}
+
+/// Between unsigned codes with their zero at 128, and signed ones.
+Bytes with_sign_flipped(const Bytes& codes) {
+  const Buffer out(codes.size());
+  std::ranges::transform(codes.span(), out.data(), [](uint8_t code) { return code ^ 0x80; });
+  return out.share();
+}
+
+Bytes with_axes_reversed(const Bytes& codes, Shape sizes) {
+  return permuted({DType::UInt8, std::move(sizes), codes}, {2, 1, 0}).bytes();
 }
 
 }  // namespace
@@ -47,10 +60,14 @@ bool PackedWeight::has_whole_byte_rows() const {
   return encoding_.layout.columns() % planes().back().codes_per_byte == 0;
 }
 
+bool PackedWeight::has_signed_codes() const {
+  const Scheme& scheme = encoding_.scheme;
+  return scheme.bits == 8 ? storage_.is_signed : !scheme.has_palettes() && !scheme.asymmetric;
+}
+
 int64_t PackedWeight::kernel_block() const {
   const Scheme& scheme = encoding_.scheme;
-  if (!scheme.is_integer() || scheme.bits % 4 != 0 || encoding_.layout.shape().size() != 2)
-    return 0;
+  if (!scheme.is_integer() || scheme.bits % 4 != 0 || encoding_.layout.taps() != 1) return 0;
   return scheme.grouping == Grouping::Block && is_kernel_block(scheme.group_size)
              ? scheme.group_size
              : 0;
@@ -62,13 +79,20 @@ int64_t PackedWeight::zero_bytes_per_row() const {
 
 std::vector<Entry> PackedWeight::entries() const {
   const Layout& layout = encoding_.layout;
-  const int64_t block = kernel_block();
+  if (encoding_.scheme.is_float()) return {{".q", DType::Float16, layout.shape()}};
+  const auto shape_of = [&](int per_byte) -> Shape {
+    if (storage_.by_columns && layout.taps() > 1)
+      return {layout.taps(), layout.inputs(), layout.rows()};
+    if (storage_.by_columns) return {layout.inputs(), layout.rows()};
+    if (const int64_t block = kernel_block(); block > 0 && layout.shape().size() == 2)
+      return {layout.rows(), layout.columns() / block, block / per_byte};
+    if (has_whole_byte_rows()) return {layout.rows(), layout.columns() / per_byte};
+    return {divide_up(layout.count(), per_byte)};
+  };
   std::vector<Entry> entries;
-  for (const auto& [suffix, bits, lowest_bit, per_byte] : planes())
-    entries.push_back({suffix, DType::UInt8,
-                       block > 0 ? Shape{layout.rows(), layout.columns() / block, block / per_byte}
-                       : has_whole_byte_rows() ? Shape{layout.rows(), layout.columns() / per_byte}
-                                               : Shape{divide_up(layout.count(), per_byte)}});
+  for (const Plane& plane : planes())
+    entries.push_back({plane.suffix, storage_.is_signed ? DType::Int8 : DType::UInt8,
+                       shape_of(plane.codes_per_byte)});
   if (encoding_.scale_count() > 0)
     entries.push_back(
         {".s", encoding_.table_type, {encoding_.scale_rows(), encoding_.scale_columns()}});
@@ -85,13 +109,16 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
     return float_tensor(encoding_.table_type, {std::ssize(values)}, values).bytes();
   };
   std::vector<Bytes> parts;
-  for (const auto& [suffix, bits, lowest_bit, per_byte] : planes())
-    parts.push_back(encoding_.scheme.is_ternary()
-                        ? pack_trits(encoded.codes.span(), TritForm::Code)
-                        : pack_bits(bits == encoding_.scheme.bits
-                                        ? encoded.codes
-                                        : bits_from(encoded.codes, lowest_bit, bits),
-                                    bits));
+  for (const auto& [suffix, bits, lowest_bit, per_byte] : planes()) {
+    if (encoding_.scheme.is_ternary())
+      parts.push_back(pack_trits(encoded.codes.span(), TritForm::Code));
+    else if (bits == 8)
+      parts.push_back(pack_bytes(encoded.codes));
+    else if (bits == encoding_.scheme.bits)
+      parts.push_back(pack_bits(encoded.codes, bits));
+    else
+      parts.push_back(pack_bits(bits_from(encoded.codes, lowest_bit, bits), bits));
+  }
   if (!encoded.scales.empty()) parts.push_back(table(encoded.scales));
   if (encoding_.scheme.asymmetric) {
     // Each row starts on a new byte.
@@ -107,6 +134,13 @@ std::vector<Bytes> PackedWeight::pack(const Encoded& encoded) const {
   return parts;
 }
 
+Bytes PackedWeight::pack_bytes(Bytes codes) const {
+  const Layout& layout = encoding_.layout;
+  if (storage_.by_columns)
+    codes = with_axes_reversed(codes, {layout.rows(), layout.inputs(), layout.taps()});
+  return storage_.is_signed ? with_sign_flipped(codes) : codes;
+}
+
 Bytes PackedWeight::unpack_codes(const std::vector<NamedTensor>& parts) const {
   const int64_t count = encoding_.layout.count();
   Bytes all;
@@ -117,7 +151,10 @@ Bytes PackedWeight::unpack_codes(const std::vector<NamedTensor>& parts) const {
                             : unpack_bits(stored, count, plane.bits);
     all = plane.lowest_bit == 0 ? codes : with_higher_bits(all, codes, plane.lowest_bit);
   }
-  return all;
+  const Layout& layout = encoding_.layout;
+  if (storage_.by_columns)
+    all = with_axes_reversed(all, {layout.taps(), layout.inputs(), layout.rows()});
+  return storage_.is_signed ? with_sign_flipped(all) : all;
 }
 
 Encoded PackedWeight::unpack_tables(const std::vector<NamedTensor>& parts) const {
@@ -137,6 +174,7 @@ Encoded PackedWeight::unpack_tables(const std::vector<NamedTensor>& parts) const
 }
 
 Tensor PackedWeight::decode(const std::vector<NamedTensor>& parts) const {
+  if (encoding_.scheme.is_float()) return cast(parts.front().tensor, encoding_.decoded_type);
   return decode_on_demand(
       encoding_, [packed = *this, parts] { return packed.unpack_tables(parts); },
       [packed = *this, parts] { return packed.unpack_codes(parts); });
