@@ -49,7 +49,9 @@ def texts() -> dict[str, str]:
     np.random.default_rng(0).shuffle(sayings)
     manual = [topics[name] for name in ("assignment", "calls", "import", "try", "typesseq")]
     parts = {"fitted": sayings[::2], "same": sayings[1::2], "other": manual}
-    return {key: "\n".join(" ".join(p.split()) for p in part)[:60_000] for key, part in parts.items()}
+    return {
+        key: "\n".join(" ".join(p.split()) for p in part)[:60_000] for key, part in parts.items()
+    }
 
 
 def windows(text: str, count: int) -> np.ndarray:
@@ -77,7 +79,9 @@ def our_rows(work: Path) -> Iterator[list[object]]:
     for scheme in OUR_SCHEMES:
         output = work / f"{scheme}.onnx"
         cost = ours("compress", source(), "-o", output, "--scheme", scheme, *options, repeats=1)
-        layers = [t for t in snugfit.inspect(output).tensors if t.is_weight and t.name not in tables]
+        layers = [
+            t for t in snugfit.inspect(output).tensors if t.is_weight and t.name not in tables
+        ]
         bits = 8 * sum(t.bytes for t in layers) / sum(np.prod(t.shape) for t in layers)
         terms = expected.exp() * (expected - log_probabilities(output, unseen))
         domains = terms.sum(1).reshape(2, -1)
@@ -89,8 +93,12 @@ def peer_rows(work: Path) -> Iterator[list[object]]:
     model, matrix, options = llama_cpp.float_model(NAME), work / "matrix.gguf", {}
     for key, text in texts().items():
         (work / key).write_text(text)
-        options[key] = llama_cpp.window_options(work / key, LENGTH, FITTED if key == "fitted" else UNSEEN)
-    observing = run(llama_cpp.program("imatrix"), "-m", model, *options.pop("fitted"), "--no-ppl", "-o", matrix)
+        options[key] = llama_cpp.window_options(
+            work / key, LENGTH, FITTED if key == "fitted" else UNSEEN
+        )
+    observing = run(
+        llama_cpp.program("imatrix"), "-m", model, *options.pop("fitted"), "--no-ppl", "-o", matrix
+    )
     for key, own in options.items():
         llama_cpp.perplexity("-m", model, *own, "--kl-divergence-base", work / f"{key}.logits")
     quantize = [llama_cpp.program("quantize"), "--pure", "--token-embedding-type", "f32"]
@@ -99,7 +107,9 @@ def peer_rows(work: Path) -> Iterator[list[object]]:
         cost = run(*quantize, "--imatrix", matrix, model, output, scheme)
         cost.seconds += observing.seconds
         cost.mebibytes = max(cost.mebibytes, observing.mebibytes)
-        found = (llama_cpp.divergence(output, work / f"{k}.logits", own) for k, own in options.items())
+        found = (
+            llama_cpp.divergence(output, work / f"{k}.logits", own) for k, own in options.items()
+        )
         yield [f"llama.cpp {scheme}", 4.5, *(interval(*pair) for pair in found), cost]
 
 

@@ -31,7 +31,7 @@ def encodings(*options):
 
 
 @pytest.mark.parametrize(
-    "command", ["", "inspect", "compress", "convert", "sweep", "run", "verify"]
+    "command", ["", "inspect", "compress", "convert", "sweep", "run", "verify", "profile"]
 )
 def test_help_has_examples(command):
     assert f"Examples:\n  snugfit {command}" in run(*command.split(), "--help").stdout

@@ -23,7 +23,9 @@ from support.hard_values import weight
 ENCODER = DIGITS / "digits_encoder.mlpackage"
 
 
-@pytest.mark.parametrize("command", ["inspect", "compress", "convert", "sweep", "run", "verify"])
+@pytest.mark.parametrize(
+    "command", ["inspect", "compress", "convert", "sweep", "run", "verify", "profile"]
+)
 def test_every_option_of_the_command_line_is_a_keyword(command):
     help_text = run(command, "--help").stdout.partition("Examples:")[0]
     flags = set(re.findall(r"^ +(?:-\w, +)?--([a-z-]+)", help_text, re.MULTILINE))

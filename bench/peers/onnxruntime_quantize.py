@@ -1,4 +1,4 @@
-"""SOURCE OUTPUT int8|int4|gptq [DATA]: compresses with ONNX Runtime's own quantizers."""
+"""SOURCE OUTPUT int8|int7|uint8|int4|gptq [DATA]: compresses with ONNX Runtime's own quantizers."""
 
 import logging
 import sys
@@ -16,6 +16,16 @@ logging.disable(logging.WARNING)
 source, output, scheme = sys.argv[1:4]
 if scheme == "int8":
     quantize_dynamic(source, output, per_channel=True, weight_type=QuantType.QInt8)
+elif scheme in ("int7", "uint8"):
+    # Its convolutions of integers are slower than floats, so it is best without them.
+    quantize_dynamic(
+        source,
+        output,
+        op_types_to_quantize=["MatMul", "Gather", "LSTM"],
+        per_channel=True,
+        reduce_range=scheme == "int7",
+        weight_type=QuantType.QInt8 if scheme == "int7" else QuantType.QUInt8,
+    )
 else:
     method = None
     if scheme == "gptq":

@@ -33,6 +33,7 @@ struct Options {
   std::string biz_code;
   bool standard_ops = false;
   bool static_functions = false;
+  bool weight_only = false;
   bool no_simplify = false;
   bool dry_run = false;
   bool in_place = false;

@@ -196,6 +196,32 @@ struct RunResult {
   std::vector<std::string> warnings;
 };
 
+/// What one model costs in one mode of its runtime, on this machine, in a fresh process.
+struct ModelProfile {
+  std::string model;
+  std::string runtime;
+  int64_t bytes = 0;
+  std::string inputs;
+  int64_t samples = 0;
+  std::optional<double> load_seconds;
+  std::optional<double> first_run_seconds;  ///< in which a runtime may still prepare its kernels
+  std::optional<double> run_seconds;        ///< the mean over the samples, in the median round
+  std::optional<int64_t> peak_bytes;  ///< beyond what the process had before it loaded the model
+  std::string note;                   ///< why there are no figures
+};
+
+struct ProfileResult {
+  std::string machine;
+  std::vector<ModelProfile> profiles;
+  std::vector<std::string> warnings;
+};
+
+/// What was done for a runtime that rounds activations, as the data showed them.
+struct EveningResult {
+  int64_t layers = 0;                   ///< whose input channels were evened out
+  int64_t float_activation_layers = 0;  ///< which would still lose too much, and so round nothing
+};
+
 /// The errors are on the held-out samples: KL divergence for logits, else relative squared error.
 struct CalibrationResult {
   int64_t samples = 0;
@@ -244,6 +270,9 @@ struct WriteResult {
   std::string worst_tensor;
   std::optional<double> worst_error;
   std::optional<Float16Result> float16;  ///< if the graph was narrowed to fp16
+  /// The size, as floats, of the compressed weights that the runtime decodes when it loads them.
+  int64_t float_bytes_in_memory = 0;
+  std::optional<EveningResult> evening;
   std::optional<CalibrationResult> calibration;
   std::string recipe;                      ///< where a search saved its plan
   std::optional<VerifyResult> comparison;  ///< with the source's outputs, if there were inputs
@@ -257,6 +286,8 @@ struct WriteResult {
 struct Variant : WriteResult {
   std::string name;
   std::string scheme;
+  std::vector<ModelProfile> profiles;       ///< if there was data
+  std::optional<bool> suits_neural_engine;  ///< for Core ML, by the kinds of its weights
 };
 
 struct SweepResult {
@@ -264,6 +295,10 @@ struct SweepResult {
   std::string summary;                  ///< the path of quantization_summary.json
   std::vector<std::string> components;  ///< in the order of each variant's models
   std::vector<Variant> variants;
+  std::string machine;  ///< on which the profiles were taken
+  std::vector<ModelProfile> source_profiles;
+  std::string recommended;     ///< the variant to ship; empty if the data names none
+  std::string recommendation;  ///< the reason, or why there is none
 };
 
 }  // namespace snugfit

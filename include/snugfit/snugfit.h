@@ -44,6 +44,11 @@ SNUGFIT_EXPORT RunResult run(const std::filesystem::path& model,
 SNUGFIT_EXPORT VerifyResult verify(const std::vector<std::filesystem::path>& models,
                                    const Options& options = {}, const Monitor& monitor = {});
 
+/// Measures each model's load time, latency and peak memory in its own runtime, in a fresh process.
+/// For ONNX that process is the snugfit program, which is installed with this library.
+SNUGFIT_EXPORT ProfileResult profile(const std::vector<std::filesystem::path>& models,
+                                     const Options& options = {}, const Monitor& monitor = {});
+
 /// What the command line prints for a result, and what it prints with --json.
 SNUGFIT_EXPORT std::string to_text(const ModelInfo& info);
 SNUGFIT_EXPORT std::string to_text(const WriteResult& result);
@@ -51,11 +56,13 @@ SNUGFIT_EXPORT std::string to_text(const SweepResult& result);
 SNUGFIT_EXPORT std::string to_text(const RunResult& result);
 SNUGFIT_EXPORT std::string to_text(const CalibrationResult& result);
 SNUGFIT_EXPORT std::string to_text(const VerifyResult& result);
+SNUGFIT_EXPORT std::string to_text(const ProfileResult& result);
 SNUGFIT_EXPORT std::string to_json(const ModelInfo& info);
 SNUGFIT_EXPORT std::string to_json(const WriteResult& result);
 SNUGFIT_EXPORT std::string to_json(const SweepResult& result);
 SNUGFIT_EXPORT std::string to_json(const RunResult& result);
 SNUGFIT_EXPORT std::string to_json(const VerifyResult& result);
+SNUGFIT_EXPORT std::string to_json(const ProfileResult& result);
 
 /// The page that --report writes.
 SNUGFIT_EXPORT std::string to_html(const WriteResult& result);

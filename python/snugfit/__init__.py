@@ -6,7 +6,7 @@ Each command of the `snugfit` program is a function here, with the same option n
 from snugfit_launcher import announce_runtimes
 
 from ._arrays import Quantized, dequantize, pack_trits, quantize, unpack_trits
-from ._commands import compress, convert, inspect, load, run, save, sweep, verify
+from ._commands import compress, convert, inspect, load, profile, run, save, sweep, verify
 from ._core import CheckFailed, Error
 from ._core import version as __version__
 from ._model import Model
@@ -14,9 +14,12 @@ from ._result_types import (
     CalibrationResult,
     Comparison,
     Counterexample,
+    EveningResult,
     Measure,
     ModelInfo,
+    ModelProfile,
     Port,
+    ProfileResult,
     RunResult,
     SampleError,
     SweepResult,
@@ -40,10 +43,13 @@ __all__ = [
     "Comparison",
     "Counterexample",
     "Error",
+    "EveningResult",
     "Measure",
     "Model",
     "ModelInfo",
+    "ModelProfile",
     "Port",
+    "ProfileResult",
     "Quantized",
     "RunResult",
     "SampleError",
@@ -65,6 +71,7 @@ __all__ = [
     "inspect",
     "load",
     "pack_trits",
+    "profile",
     "quantize",
     "run",
     "save",

@@ -16,12 +16,20 @@ from ._option_types import (
     Data,
     InspectOptions,
     Path,
+    ProfileOptions,
     RunOptions,
     SweepOptions,
     VerifyOptions,
 )
 from ._options import Progress, encode
-from ._result_types import ModelInfo, RunResult, SweepResult, VerifyResult, WriteResult
+from ._result_types import (
+    ModelInfo,
+    ProfileResult,
+    RunResult,
+    SweepResult,
+    VerifyResult,
+    WriteResult,
+)
 from ._results import from_reply
 from ._torch_export import ExampleInputs, Module, exported, is_module, needs_graph
 from ._views import Array, Views, to_numpy, to_torch
@@ -188,6 +196,18 @@ def verify(
         return _core.verify([local(model) for model in models], encoded, progress)
 
     return from_reply(VerifyResult, with_data(options, call))
+
+
+def profile(
+    models: Path | Sequence[Path],
+    *,
+    progress: Progress | None = None,
+    **options: Unpack[ProfileOptions],
+) -> ProfileResult:
+    """Each model's load time, latency and peak memory on this machine, in a fresh process."""
+    paths = [models] if isinstance(models, str | os.PathLike) else models
+    encoded = encode(ProfileOptions, options)
+    return from_reply(ProfileResult, _core.profile(paths, encoded, progress))
 
 
 def load(

@@ -56,6 +56,8 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """Keep an .onnx to the standard domain."""
     static_functions: bool
     """Give an .mlpackage one function for each size that --shape lists (iOS 18)."""
+    weight_only: bool
+    """Round no activations in an .onnx; most weights are then floats in memory."""
     no_simplify: bool
     """Convert the graph without folding or fusing."""
     no_check: bool
@@ -72,18 +74,16 @@ class _ForCompressConvertSweepRun(TypedDict, total=False):
     """Allow the output to replace an input, or models in the output folder."""
 
 
-class _ForVerify(TypedDict, total=False):
+class _ForVerifyProfile(TypedDict, total=False):
     inputs: Data
     """An .npz or audio file, or a folder of them; default: seeded synthetic inputs."""
 
 
-class _ForCompressConvertSweepRunVerify(TypedDict, total=False):
+class _ForCompressConvertSweepRunVerifyProfile(TypedDict, total=False):
     carry: Mapping[str, str] | Sequence[str] | str
     """Feed outputs to the next sample: out_state_=state_."""
     shape: Mapping[str, Sequence[int] | str | int] | Sequence[str] | str
     """Fix an input's size: features=1x128x3001."""
-    language: str
-    """The language that a recognizer hears, such as de; default: Whisper detects it."""
 
 
 class _ForCompressConvertSweepVerify(TypedDict, total=False):
@@ -100,6 +100,11 @@ class _ForCompressConvertSweepVerify(TypedDict, total=False):
     """Write a self-contained .html page."""
 
 
+class _ForCompressConvertSweepRunVerify(TypedDict, total=False):
+    language: str
+    """The language that a recognizer hears, such as de; default: Whisper detects it."""
+
+
 class _ForCompressVerify(TypedDict, total=False):
     exhaustive: bool
     """Check all 2^n inputs of n bits. Given no scheme, compress finds the smallest model that
@@ -113,11 +118,18 @@ class _ForInspectCompressConvertSweepRunVerify(TypedDict, total=False):
     """Which dictionary of a .pt holds the weights."""
     mlp: str
     """Take a checkpoint of linear layers as a model: relu, gelu, silu or tanh."""
+
+
+class _ForInspectCompressConvertSweepRunVerifyProfile(TypedDict, total=False):
     threads: int
     """Default: every core."""
 
 
-class InspectOptions(_ForInspectCompressConvertSweepRunVerify, total=False):
+class InspectOptions(
+    _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
+    total=False,
+):
     pass
 
 
@@ -126,10 +138,12 @@ class CompressOptions(
     _ForCompress,
     _ForCompressConvertSweep,
     _ForCompressConvertSweepRun,
-    _ForCompressConvertSweepRunVerify,
+    _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepVerify,
+    _ForCompressConvertSweepRunVerify,
     _ForCompressVerify,
     _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):
     pass
@@ -138,9 +152,11 @@ class CompressOptions(
 class ConvertOptions(
     _ForCompressConvertSweep,
     _ForCompressConvertSweepRun,
-    _ForCompressConvertSweepRunVerify,
+    _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepVerify,
+    _ForCompressConvertSweepRunVerify,
     _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):
     pass
@@ -150,9 +166,11 @@ class SweepOptions(
     _ForCompressSweep,
     _ForCompressConvertSweep,
     _ForCompressConvertSweepRun,
-    _ForCompressConvertSweepRunVerify,
+    _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepVerify,
+    _ForCompressConvertSweepRunVerify,
     _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):
     pass
@@ -160,19 +178,32 @@ class SweepOptions(
 
 class RunOptions(
     _ForCompressConvertSweepRun,
+    _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepRunVerify,
     _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):
     pass
 
 
 class VerifyOptions(
-    _ForVerify,
-    _ForCompressConvertSweepRunVerify,
+    _ForVerifyProfile,
+    _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepVerify,
+    _ForCompressConvertSweepRunVerify,
     _ForCompressVerify,
     _ForInspectCompressConvertSweepRunVerify,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
+    total=False,
+):
+    pass
+
+
+class ProfileOptions(
+    _ForVerifyProfile,
+    _ForCompressConvertSweepRunVerifyProfile,
+    _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):
     pass

@@ -263,6 +263,43 @@ class RunResult(Printable):
 
 
 @dataclass(frozen=True)
+class ModelProfile:
+    """What one model costs in one mode of its runtime, on this machine, in a fresh process."""
+
+    model: str
+    runtime: str
+    bytes: int
+    inputs: str
+    samples: int
+    load_seconds: float | None
+    first_run_seconds: float | None
+    """In which a runtime may still prepare its kernels."""
+    run_seconds: float | None
+    """The mean over the samples, in the median round."""
+    peak_bytes: int | None
+    """Beyond what the process had before it loaded the model."""
+    note: str
+    """Why there are no figures."""
+
+
+@dataclass(frozen=True)
+class ProfileResult(Printable):
+    machine: str
+    profiles: list[ModelProfile]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class EveningResult:
+    """What was done for a runtime that rounds activations, as the data showed them."""
+
+    layers: int
+    """Whose input channels were evened out."""
+    float_activation_layers: int
+    """Which would still lose too much, and so round nothing."""
+
+
+@dataclass(frozen=True)
 class CalibrationResult:
     """The errors are on the held-out samples: KL divergence for logits, else relative squared
     error."""
@@ -328,6 +365,10 @@ class WriteResult(Printable):
     worst_error: float | None
     float16: Float16Result | None
     """If the graph was narrowed to fp16."""
+    float_bytes_in_memory: int
+    """The size, as floats, of the compressed weights that the runtime decodes when it loads
+    them."""
+    evening: EveningResult | None
     calibration: CalibrationResult | None
     recipe: str
     """Where a search saved its plan."""
@@ -345,6 +386,10 @@ class Variant(WriteResult):
 
     name: str
     scheme: str
+    profiles: list[ModelProfile]
+    """If there was data."""
+    suits_neural_engine: bool | None
+    """For Core ML, by the kinds of its weights."""
 
 
 @dataclass(frozen=True)
@@ -355,3 +400,10 @@ class SweepResult(Printable):
     components: list[str]
     """In the order of each variant's models."""
     variants: list[Variant]
+    machine: str
+    """On which the profiles were taken."""
+    source_profiles: list[ModelProfile]
+    recommended: str
+    """The variant to ship; empty if the data names none."""
+    recommendation: str
+    """The reason, or why there is none."""

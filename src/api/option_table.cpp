@@ -12,14 +12,16 @@ namespace snugfit {
 namespace {
 
 using enum Command;
-constexpr Commands kAll{Inspect, Compress, Convert, Sweep, Run, Verify};
+constexpr Commands kAll{Inspect, Compress, Convert, Sweep, Run, Verify, Profile};
+constexpr Commands kReading{Inspect, Compress, Convert, Sweep, Run, Verify};
+constexpr Commands kWithSamples{Compress, Convert, Sweep, Run, Verify, Profile};
 constexpr Commands kRunning{Compress, Convert, Sweep, Run, Verify};
 constexpr Commands kChecking{Compress, Convert, Sweep, Verify};
 constexpr Commands kWriting{Compress, Convert, Sweep};
 constexpr Commands kCompressing{Compress, Sweep};
 constexpr Commands kWithOutput{Compress, Convert, Sweep, Run};
 constexpr Commands kExact{Compress, Verify};
-constexpr Commands kOnlyRunning{Run, Verify};
+constexpr Commands kOnlyRunning{Run, Verify, Profile};
 constexpr Commands kCompress{Compress};
 constexpr Commands kSweep{Sweep};
 
@@ -163,6 +165,9 @@ const auto kOptions = std::to_array<OptionRow>({
     {"static_functions", &Options::static_functions, kWriting, "",
      "Give an .mlpackage one function for each size that --shape lists (iOS 18)",
      copy_setting<&Options::static_functions, &FormatSettings::static_functions>},
+    {"weight_only", &Options::weight_only, kWriting, "",
+     "Round no activations in an .onnx; most weights are then floats in memory",
+     copy_setting<&Options::weight_only, &FormatSettings::weight_only>},
     {"no_simplify", &Options::no_simplify, kWriting, "",
      "Convert the graph without folding or fusing",
      [](auto& /*options*/, auto& request) { request.simplifies = false; }},
@@ -181,12 +186,12 @@ const auto kOptions = std::to_array<OptionRow>({
     {"inputs", &Options::inputs, kOnlyRunning, "DATA",
      "An .npz or audio file, or a folder of them; default: seeded synthetic inputs",
      copy<&Options::inputs, &WriteRequest::inputs>},
-    {"carry", &Options::carry, kRunning, "OUT=IN",
+    {"carry", &Options::carry, kWithSamples, "OUT=IN",
      "Feed outputs to the next sample: out_state_=state_", parse_carry},
-    {"shape", &Options::shape, kRunning, "NAME=SHAPE", "Fix an input's size: features=1x128x3001",
-     [](auto& options, auto& request) {
-       request.settings.shapes = parse_shape_options(options.shape);
-     }},
+    {"shape", &Options::shape, kWithSamples, "NAME=SHAPE",
+     "Fix an input's size: features=1x128x3001",
+     [](auto& options,
+        auto& request) { request.settings.shapes = parse_shape_options(options.shape); }},
     {"judge", &Options::judge, kChecking, "[GLOB=]KIND",
      "What outputs hold, if not what snugfit takes them for: floats, integers, scores, "
      "probabilities or audio",
@@ -212,9 +217,9 @@ const auto kOptions = std::to_array<OptionRow>({
     {"report", &Options::report, kChecking, "FILE", "Write a self-contained .html page",
      parse_report},
 
-    {"key", &Options::key, kAll, "TEXT", "Which dictionary of a .pt holds the weights",
+    {"key", &Options::key, kReading, "TEXT", "Which dictionary of a .pt holds the weights",
      copy_setting<&Options::key, &FormatSettings::key>},
-    {"mlp", &Options::mlp, kAll, "ACTIVATION",
+    {"mlp", &Options::mlp, kReading, "ACTIVATION",
      "Take a checkpoint of linear layers as a model: relu, gelu, silu or tanh",
      [](auto& options, auto& request) { request.mlp = activation_named(options.mlp); }},
     // Threads are started before a request is parsed.

@@ -15,9 +15,9 @@ namespace snugfit {
 
 struct WriteRequest;
 
-enum class Command : uint8_t { Inspect, Compress, Convert, Sweep, Run, Verify };
-constexpr auto kCommandNames =
-    std::to_array<std::string_view>({"inspect", "compress", "convert", "sweep", "run", "verify"});
+enum class Command : uint8_t { Inspect, Compress, Convert, Sweep, Run, Verify, Profile };
+constexpr auto kCommandNames = std::to_array<std::string_view>(
+    {"inspect", "compress", "convert", "sweep", "run", "verify", "profile"});
 
 /// A set of commands.
 class Commands {

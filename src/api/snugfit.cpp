@@ -45,6 +45,13 @@ RunResult run(const fs::path& model, const fs::path& output, const Options& opti
   });
 }
 
+ProfileResult profile(const std::vector<fs::path>& models, const Options& options,
+                      const Monitor& monitor) {
+  return run_command(Command::Profile, options, monitor, [&](const RunRequest& request) {
+    return profile_models(models, request, monitor);
+  });
+}
+
 VerifyResult verify(const std::vector<fs::path>& models, const Options& options,
                     const Monitor& monitor) {
   return run_command(Command::Verify, options, monitor, [&](const VerifyRequest& request) {

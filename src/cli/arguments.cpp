@@ -43,6 +43,7 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
     add_sweep();
     add_run();
     add_verify();
+    add_profile();
   }
 
   std::optional<Arguments> parse(int count, char** words) {
@@ -103,7 +104,8 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
     // Other tools have these names for our commands.
     const std::map<std::string, std::string> synonyms{
         {"quantize", "compress"}, {"quantise", "compress"}, {"palettize", "compress"},
-        {"export", "convert"},    {"info", "inspect"},      {"compare", "verify"}};
+        {"export", "convert"},    {"info", "inspect"},      {"compare", "verify"},
+        {"bench", "profile"},     {"benchmark", "profile"}};
     const auto synonym = synonyms.find(word);
     return fmt::format(
         "unknown command \"{}\"{}; the commands are {}", word,
@@ -243,6 +245,19 @@ Examples:
   snugfit verify unit.pt unit_int8.pt --mlp relu --exhaustive
   snugfit verify units/ --truth tables/ --mlp relu)");
     add_models(verify, "The reference and the candidate; or, with --truth, the candidate", 1, 2);
+  }
+
+  void add_profile() {
+    add_models(
+        command(
+            Command::Profile, "Measure load time, latency and peak memory",
+            R"(Each model runs in its own runtime, in a fresh process: ONNX in ONNX Runtime, and MNN in both
+of its memory modes. The figures are this machine's. Core ML gets none.
+
+Examples:
+  snugfit profile model.onnx small.onnx --inputs samples/
+  snugfit profile small.mnn --threads 1)"),
+        "Models, or folders of them", 1, -1);
   }
 
   CLI::App app_{"Makes a trained model small enough for a device, in the device's format.",

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/terminal.h"
+#include "engine/profiler.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit::cli {
@@ -67,6 +68,8 @@ int dispatch(const Arguments& a) {
     return report(a, [&](const Monitor& m) { return run(a.models[0], a.output, a.options, m); });
   if (a.command == "verify")
     return report(a, [&](const Monitor& m) { return verify(a.models, a.options, m); });
+  if (a.command == "profile")
+    return report(a, [&](const Monitor& m) { return profile(a.models, a.options, m); });
   const auto write = a.command == "compress" ? compress : convert;
   return report(a, [&](const Monitor& m) { return write(a.models[0], a.output, a.options, m); });
 }
@@ -84,6 +87,8 @@ int fail_with(int status, const std::exception& error, std::span<char*> words) {
 int main(int count, char** words) {
   namespace cli = snugfit::cli;
   const std::span all_words(words, count);
+  if (count > 1 && words[1] == snugfit::kProfileChildFlag)
+    return snugfit::serve_as_profile_child(all_words.subspan(2));
   try {
     const auto arguments = cli::parse_arguments(count, words);
     return arguments ? cli::dispatch(*arguments) : 0;

@@ -122,9 +122,19 @@ Tensor to_tensor(const std::string& name, OrtValue* value) {
   return {dtype, shape, copy.share()};
 }
 
+std::shared_ptr<OrtSessionOptions> options_with_threads(int threads) {
+  OrtSessionOptions* raw_options = nullptr;
+  check(api().CreateSessionOptions(&raw_options));
+  std::shared_ptr<OrtSessionOptions> options(raw_options, api().ReleaseSessionOptions);
+  check(api().SetIntraOpNumThreads(options.get(), threads));
+  return options;
+}
+
 }  // namespace
 
 struct Session::State {
+  std::vector<std::shared_ptr<OrtValue>> run(const Sample& sample) const;
+
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<NamedTensor> large;
@@ -135,11 +145,8 @@ struct Session::State {
 Session::Session(const Graph& graph, Use use)
     : state_(std::make_unique<State>(State{graph.main.inputs, graph.main.outputs})) {
   const std::string model = onnx_format::serialize_skeleton(graph, state_->large);
-  OrtSessionOptions* raw_options = nullptr;
-  check(api().CreateSessionOptions(&raw_options));
-  const std::shared_ptr<OrtSessionOptions> options(raw_options, api().ReleaseSessionOptions);
-  check(api().SetIntraOpNumThreads(
-      options.get(), use == Use::Repeatedly || !state_->large.empty() ? thread_count() : 1));
+  const auto options =
+      options_with_threads(use == Use::Repeatedly || !state_->large.empty() ? thread_count() : 1);
   check(api().AddSessionConfigEntry(options.get(), "session.force_spinning_stop", "1"));
   if (use == Use::Once) {
     check(api().SetSessionGraphOptimizationLevel(options.get(), ORT_DISABLE_ALL));
@@ -156,29 +163,44 @@ Session::Session(const Graph& graph, Use use)
   state_->session.reset(session, api().ReleaseSession);
 }
 
+Session::Session(const fs::path& file, std::vector<std::string> inputs,
+                 std::vector<std::string> outputs)
+    : state_(std::make_unique<State>(State{std::move(inputs), std::move(outputs)})) {
+  OrtSession* session = nullptr;
+  check(api().CreateSession(runtime().environment, file.c_str(),
+                            options_with_threads(thread_count()).get(), &session));
+  state_->session.reset(session, api().ReleaseSession);
+}
+
 Session::~Session() = default;
 
-std::vector<Tensor> Session::run(const Sample& inputs) const {
+std::vector<std::shared_ptr<OrtValue>> Session::State::run(const Sample& sample) const {
   throw_if_interrupted();
   Borrowed given;
-  for (const std::string& name : state_->inputs)
-    if (const auto found = inputs.find(name); found != inputs.end()) given.add(name, found->second);
+  for (const std::string& name : inputs)
+    if (const auto found = sample.find(name); found != sample.end()) given.add(name, found->second);
   std::vector<const char*> names;
-  for (const std::string& name : state_->outputs) names.push_back(name.c_str());
+  for (const std::string& name : outputs) names.push_back(name.c_str());
   std::vector<OrtValue*> values(names.size());
-  OrtStatus* status =
-      api().Run(state_->session.get(), nullptr, given.names.data(), given.values.data(),
-                given.names.size(), names.data(), names.size(), values.data());
+  OrtStatus* status = api().Run(session.get(), nullptr, given.names.data(), given.values.data(),
+                                given.names.size(), names.data(), names.size(), values.data());
   std::vector<std::shared_ptr<OrtValue>> owners;
   for (OrtValue* value : values) owners.emplace_back(value, api().ReleaseValue);
   check(status);
+  return owners;
+}
+
+std::vector<Tensor> Session::run(const Sample& inputs) const {
+  std::vector<std::shared_ptr<OrtValue>> values = state_->run(inputs);
   std::vector<Tensor> results;
   for (size_t i = 0; i < values.size(); ++i) {
-    results.push_back(to_tensor(state_->outputs[i], values[i]));
-    owners[i].reset();
+    results.push_back(to_tensor(state_->outputs[i], values[i].get()));
+    values[i].reset();
   }
   return results;
 }
+
+void Session::run_for_time(const Sample& inputs) const { state_->run(inputs); }
 
 std::string Session::runtime_name() { return runtime().name; }
 

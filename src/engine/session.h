@@ -19,6 +19,8 @@ class Session {
   };
 
   Session(const Graph& graph, Use use);
+  /// Loads a file as an app would, with the runtime's default options.
+  Session(const fs::path& file, std::vector<std::string> inputs, std::vector<std::string> outputs);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -26,6 +28,8 @@ class Session {
   /// The graph's outputs, in order. Entries of `inputs` that it has no input for are ignored.
   /// May be called from several threads at once.
   std::vector<Tensor> run(const Sample& inputs) const;
+  /// Runs it, and drops the outputs without copying them.
+  void run_for_time(const Sample& inputs) const;
 
   /// "ONNX Runtime 1.24.2".
   static std::string runtime_name();

@@ -27,6 +27,9 @@ RunResult run_model(const fs::path& path, const fs::path& output, const RunReque
 SNUGFIT_EXPORT std::vector<NamedTensor> run_arrays(const fs::path& path, const Sample& inputs,
                                                    const RunRequest& request);
 
+ProfileResult profile_models(const std::vector<fs::path>& paths, const RunRequest& request,
+                             const Monitor& monitor);
+
 VerifyResult verify_paths(const std::vector<fs::path>& models, const VerifyRequest& request,
                           const Monitor& monitor);
 

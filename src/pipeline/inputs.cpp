@@ -217,28 +217,35 @@ void Inputs::record_recognizer(const Group& group) {
   data.held_out_by_part = calibrates ? record(split.held_out) : std::vector<Samples>(group.size());
 }
 
-const FloatRun& Inputs::float_run(size_t model) {
-  if (const auto known = float_runs_.find(model); known != float_runs_.end()) return known->second;
+FittedSamples Inputs::samples_for(size_t model, const Graph& graph, Samples Split::* given,
+                                  std::vector<Samples> GroupData::* by_part) {
   const std::vector<Group> all = groups();
   const Group& group = *std::ranges::find_if(
       all, [&](const Group& each) { return std::ranges::count(each, model) > 0; });
   const size_t part = std::ranges::find(group, model) - group.begin();
-  const Split& split = split_of(group);
+  const Samples& samples = split_of(group).*given;
   if (is_recognizer(group)) record_recognizer(group);
+  return in_context(prepared[model].source->path.native(), [&] {
+    if (is_recognizer(group)) return renamed_for((data_[group].*by_part)[part], graph);
+    return fitted(part == 0 ? samples : chain_->passed_on(*runnable_[group.front()], samples),
+                  *runnable_[model], graph, request_.carry);
+  });
+}
+
+const FloatRun& Inputs::float_run(size_t model) {
+  if (const auto known = float_runs_.find(model); known != float_runs_.end()) return known->second;
   const Prepared& own = prepared[model];
+  const std::string& path = own.source->path.native();
   const bool calibrates = !request_.calibrate.empty();
-  return *in_context(own.source->path.native(), [&] {
-    Graph graph = graph_for_fitting(own.source, *own.model, own.format,
-                                    sources.models[model].own_request(request_));
-    const auto fit = [&](const Samples& given, const std::vector<Samples>& by_part) {
-      if (is_recognizer(group)) return renamed_for(by_part[part], graph);
-      return fitted(part == 0 ? given : chain_->passed_on(*runnable_[group.front()], given),
-                    *runnable_[model], graph, request_.carry);
-    };
-    const GroupData& data = data_[group];
-    FittedSamples fitting = fit(split.fitting, data.fitting_by_part);
-    FittedSamples held_out =
-        calibrates ? fit(split.held_out, data.held_out_by_part) : FittedSamples();
+  Graph graph = in_context(path, [&] {
+    return graph_for_fitting(own.source, *own.model, own.format,
+                             sources.models[model].own_request(request_));
+  });
+  FittedSamples fitting = fitting_samples(model, graph);
+  FittedSamples held_out =
+      calibrates ? samples_for(model, graph, &Split::held_out, &GroupData::held_out_by_part)
+                 : FittedSamples();
+  return *in_context(path, [&] {
     return &float_runs_
                 .try_emplace(model, std::move(graph), *own.model, std::move(fitting),
                              std::move(held_out), calibrates, monitor_.progress)

@@ -36,6 +36,10 @@ class Inputs : public PreparedModels {
                                double margin);
   /// On --calibrate, or else on --inputs.
   const FloatRun& float_run(size_t model);
+  /// The samples of that run, for a graph with the model's inputs.
+  FittedSamples fitting_samples(size_t model, const Graph& graph) {
+    return samples_for(model, graph, &Split::fitting, &GroupData::fitting_by_part);
+  }
 
  private:
   /// The user's data for the first model of a group, by what it is used for.
@@ -63,6 +67,8 @@ class Inputs : public PreparedModels {
                        const std::vector<ModelPtr>& written, double margin,
                        const Judge::WantsLayer& wants_layer);
   void record_recognizer(const Group& group);
+  FittedSamples samples_for(size_t model, const Graph& graph, Samples Split::* given,
+                            std::vector<Samples> GroupData::* by_part);
 
   const WriteRequest& request_;
   const Monitor& monitor_;

@@ -36,6 +36,17 @@ void note_error(WriteResult& result, const std::string& tensor, double error) {
   result.worst_tensor = tensor;
 }
 
+int64_t float_bytes_in_memory(const Prepared& prepared, const Plan& plan) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < plan.decisions.size(); ++i) {
+    const Constant& weight = prepared.model->constants[i];
+    if (plan.decisions[i].action == Action::Encode &&
+        !prepared.writer->capabilities.stays_compressed(weight, plan.decisions[i].encoding))
+      bytes += weight.values.size_bytes();
+  }
+  return bytes;
+}
+
 }  // namespace
 
 Job::Job(Prepared& prepared, Plan plan)
@@ -196,6 +207,8 @@ WriteResult Job::result(const fs::path& output) const {
       note_error(result, result.tensors.back().name, sums->relative());
     }
   }
+  result.evening = prepared_.evened;
+  result.float_bytes_in_memory = float_bytes_in_memory(prepared_, plan_);
   if (result.worst_error) result.weight_error = total.relative();
   result.squared_signal = total.squared_signal;
   list_foreign_weights(*prepared_.model, result.tensors);
@@ -210,6 +223,7 @@ void add_up_models(WriteResult& result) {
     models.push_back(&model);
     result.bytes_before += model.bytes_before;
     result.bytes_after += model.bytes_after;
+    result.float_bytes_in_memory += model.float_bytes_in_memory;
     result.format = model.format;
     total +=
         {std::pow(model.weight_error.value_or(0), 2) * model.squared_signal, model.squared_signal};

@@ -28,6 +28,7 @@ struct Prepared {
   ModelPtr model;  ///< what the writer is given
   std::unique_ptr<Writer> writer;
   StatisticsCache statistics;
+  std::optional<EveningResult> evened;
 };
 
 /// One model on its way to one output: a plan, and the files that are laid out from it.

@@ -169,6 +169,13 @@ void bind_commands(nb::module_& module) {
                      [&](const Options& o, const Monitor& m) { return run(model, output, o, m); });
       },
       any, any, any, progress);
+  module.def(
+      "profile",
+      [](const std::vector<fs::path>& models, const std::string& options, const Progress& report) {
+        return reply(Command::Profile, options, report,
+                     [&](const Options& o, const Monitor& m) { return profile(models, o, m); });
+      },
+      any, any, progress);
   module.def("run_arrays", run_in_memory);
   module.def(
       "sweep",

@@ -6,6 +6,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "report/html_page.h"
+#include "report/profile_report.h"
 #include "report/verdict_text.h"
 #include "snugfit/snugfit.h"
 
@@ -179,8 +180,10 @@ void add_word_errors(const std::vector<Variant>& variants, HtmlPage& page) {
   page.table(header, rows);
 }
 
-std::string variants_page(const std::string& title, const std::vector<Variant>& variants) {
+std::string variants_page(const std::string& title, const SweepResult& sweep) {
+  const std::vector<Variant>& variants = sweep.variants;
   HtmlPage page(title);
+  add_shipping_advice(sweep, page);
   const bool compared = verdict_of(variants.front()).has_value();
   page.paragraph(fmt::format("The source takes {}.{}", size_text(variants.front().bytes_before),
                              compared ? "" : " Outputs were not compared with the source's."),
@@ -219,13 +222,13 @@ std::string variants_page(const std::string& title, const std::vector<Variant>& 
 }  // namespace
 
 std::string to_html(const WriteResult& result) {
-  return variants_page(fmt::format("{}, compressed", result.input),
-                       {{result, std::filesystem::path(result.output).filename(), ""}});
+  return variants_page(
+      fmt::format("{}, compressed", result.input),
+      {.variants = {{result, std::filesystem::path(result.output).filename(), ""}}});
 }
 
 std::string to_html(const SweepResult& result) {
-  return variants_page(fmt::format("Variants of {}", result.variants.front().input),
-                       result.variants);
+  return variants_page(fmt::format("Variants of {}", result.variants.front().input), result);
 }
 
 std::string to_html(const VerifyResult& result) {

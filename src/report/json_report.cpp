@@ -15,6 +15,7 @@ std::string to_json(const ModelInfo& info) { return json_text(info); }
 std::string to_json(const WriteResult& result) { return json_text(result); }
 std::string to_json(const SweepResult& result) { return json_text(result); }
 
+std::string to_json(const ProfileResult& result) { return json_text(result); }
 std::string to_json(const RunResult& result) { return json_text(result); }
 std::string to_json(const VerifyResult& result) { return json_text(result); }
 
@@ -42,6 +43,10 @@ std::string sweep_summary(const SweepResult& result) {
       const std::optional<VerifyResult>& comparison =
           model.comparison ? model.comparison : variant.comparison;
       Json& entry = summary[variant.name][result.components[i]];
+      if (!result.recommendation.empty()) entry["recommended"] = variant.name == result.recommended;
+      for (const ModelProfile& profile : variant.profiles)
+        if (profile.model == model.output && profile.run_seconds)
+          entry["profiles"].push_back(profile);
       if (comparison) entry["output_error"] = comparison->error;
       if (comparison) entry["verdict"] = comparison->verdict;
       if (!comparison || !comparison->transcripts) continue;

@@ -163,6 +163,30 @@ void to_json(Json& json, const RunResult& value) {
   json["warnings"] = value.warnings;
 }
 
+void to_json(Json& json, const ModelProfile& value) {
+  json["model"] = value.model;
+  json["runtime"] = value.runtime;
+  json["bytes"] = value.bytes;
+  json["inputs"] = value.inputs;
+  json["samples"] = value.samples;
+  json["load_seconds"] = value.load_seconds;
+  json["first_run_seconds"] = value.first_run_seconds;
+  json["run_seconds"] = value.run_seconds;
+  json["peak_bytes"] = value.peak_bytes;
+  json["note"] = value.note;
+}
+
+void to_json(Json& json, const ProfileResult& value) {
+  json["machine"] = value.machine;
+  json["profiles"] = value.profiles;
+  json["warnings"] = value.warnings;
+}
+
+void to_json(Json& json, const EveningResult& value) {
+  json["layers"] = value.layers;
+  json["float_activation_layers"] = value.float_activation_layers;
+}
+
 void to_json(Json& json, const CalibrationResult& value) {
   json["samples"] = value.samples;
   json["held_out"] = value.held_out;
@@ -206,6 +230,8 @@ void to_json(Json& json, const WriteResult& value) {
   json["worst_tensor"] = value.worst_tensor;
   json["worst_error"] = value.worst_error;
   json["float16"] = value.float16;
+  json["float_bytes_in_memory"] = value.float_bytes_in_memory;
+  json["evening"] = value.evening;
   json["calibration"] = value.calibration;
   json["recipe"] = value.recipe;
   json["comparison"] = value.comparison;
@@ -219,6 +245,8 @@ void to_json(Json& json, const Variant& value) {
   to_json(json, static_cast<const WriteResult&>(value));
   json["name"] = value.name;
   json["scheme"] = value.scheme;
+  json["profiles"] = value.profiles;
+  json["suits_neural_engine"] = value.suits_neural_engine;
 }
 
 void to_json(Json& json, const SweepResult& value) {
@@ -226,4 +254,8 @@ void to_json(Json& json, const SweepResult& value) {
   json["summary"] = value.summary;
   json["components"] = value.components;
   json["variants"] = value.variants;
+  json["machine"] = value.machine;
+  json["source_profiles"] = value.source_profiles;
+  json["recommended"] = value.recommended;
+  json["recommendation"] = value.recommendation;
 }

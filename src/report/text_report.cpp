@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "report/profile_report.h"
 #include "report/table.h"
 #include "report/verdict_text.h"
 #include "snugfit/snugfit.h"
@@ -152,6 +153,13 @@ std::string model_text(const WriteResult& result, bool is_compared) {
       !needs.empty())
     table.add({"needs", needs});
   if (result.float16) add_float16_rows(*result.float16, table);
+  if (result.float_bytes_in_memory > 0)
+    table.add({"in memory", fmt::format("the runtime decodes weights to {} of floats on loading",
+                                        size_text(result.float_bytes_in_memory))});
+  if (const auto& evening = result.evening)
+    table.add({"activations", fmt::format("evened out for {}; left as floats for {}",
+                                          count_text(evening->layers, "layer"),
+                                          evening->float_activation_layers)});
   if (result.calibration) table.add({"calibration", to_text(*result.calibration)});
   if (!result.recipe.empty()) table.add({"recipe", result.recipe});
   if (!result.dry_run && !is_compared) table.add({"outputs", "not compared with the source's"});
@@ -237,7 +245,7 @@ std::string to_text(const SweepResult& result) {
   }
   const std::string notes = changes + notes_text(noted);
   return printable(
-      table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" +
+      table.text() + (notes.empty() ? "" : "\n" + notes) + "\n" + shipping_text(result) +
       (result.summary.empty()
            ? "Dry run: nothing was written.\n"
            : fmt::format("{}Summary: {}\n",

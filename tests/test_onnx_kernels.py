@@ -1,0 +1,293 @@
+"""The forms in which ONNX Runtime computes with compressed weights, judged by that runtime."""
+
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import sherpa_onnx
+
+import snugfit
+from support import onnx_models
+from support.cache import debian_package
+from support.cli import ROOT, by_name, report, run, size_of
+from support.coreml_weights import relative_error
+from support.hard_values import weight
+from support.onnx_graphs import ops, save
+from support.onnx_node_cases import run_onnx
+
+OUT = "out.onnx"
+LINEAR = "g (float[N, 256] x) => (float[N, 128] y) { y = MatMul(x, w) }"
+INPUTS = {"ids": np.int64([[0, 199, -2], [5, 5, 7]]), "image": weight(1, 256, 2, 3) * 20}
+
+
+def compress(source, *options):
+    result = report("compress", source, "-o", OUT, *options)
+    onnx.checker.check_model(OUT, full_check=True)
+    return result
+
+
+def every_layer(opset=17):
+    """Each weight is large enough for a kernel."""
+    text = """g (int64[B, T] ids, float[1, 256, 2, 3] image) => (float[B, T, 128] q, float[B, T, 200] logits,
+            float[B, 64, U] up, float[B, 2, T, 64] states, float[1, 256, 2, 3] mixed, float[R, 160] rows) {
+        e = Gather(table, ids)
+        a = MatMul(e, query)
+        k = MatMul(e, key)
+        q = Add(a, k)
+        head = Transpose(table)
+        logits = MatMul(e, head)
+        t = Transpose<perm = [0, 2, 1]>(e)
+        p = Conv<kernel_shape = [1], pads = [0, 0]>(t, pointwise, bias)
+        c = Conv<pads = [1, 1]>(p, conv)
+        up = ConvTranspose<strides = [2]>(c, deconv)
+        states = LSTM<hidden_size = 64, direction = "bidirectional", clip = 3.0>(e, lstm_w, lstm_r)
+        mixed = Conv(image, wide)
+        flat = Flatten<axis = 2>(q)
+        rows = Gemm<transB = 1>(flat, gemm, gemm_bias)
+    }"""
+    shapes = {"table": (200, 128), "query": (128, 128), "pointwise": (160, 128, 1), "bias": (160,)}
+    shapes |= {"conv": (96, 160, 3), "deconv": (96, 64, 3), "wide": (256, 256, 1, 1)}
+    shapes |= {"lstm_w": (2, 256, 128), "lstm_r": (2, 256, 64)}
+    shapes |= {"gemm": (160, 128), "gemm_bias": (160,), "key": (128, 128)}
+    weights = {name: weight(*shape, seed=i) * 2 for i, (name, shape) in enumerate(shapes.items())}
+    return save(text, opset=opset, **weights)
+
+
+def with_decoded_weights(source, compressed=OUT):
+    model, decoded = onnx.load(source), snugfit.load(compressed)
+    for tensor in model.graph.initializer:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(decoded[tensor.name], tensor.name))
+    return model.SerializeToString()
+
+
+def largest_error(actual, expected):
+    assert {k: v.shape for k, v in actual.items()} == {k: v.shape for k, v in expected.items()}
+    return max(relative_error(actual[name], expected[name]) for name in expected)
+
+
+def as_loaded(path):
+    """The graph that ONNX Runtime runs, after its own folding and fusing."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "loaded.onnx"
+    onnxruntime.InferenceSession(path, options)
+    return onnx.load("loaded.onnx").graph
+
+
+def largest_float_constant(graph):
+    return max(np.prod(t.dims) for t in graph.initializer if t.data_type == onnx.TensorProto.FLOAT)
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize(
+    "scheme",
+    ["int8", "int8-asym", "int8-tensor", "int8-b32", "int4", "int4-channel-asym", "ternary"],
+)
+def test_kernels_compute_with_the_weights_that_we_report(scheme, opset):
+    source = every_layer(opset)
+    result = compress(source, "--scheme", scheme)
+    assert sum(tensor["changed"] for tensor in result["tensors"]) == 10
+    expected = run_onnx(with_decoded_weights(source), INPUTS)
+    for optimize in (False, True):
+        assert largest_error(run_onnx(OUT, INPUTS, optimize), expected) < 0.025
+    run("compress", OUT, "-o", "floats.onnx", "--scheme", "float32", "--precision", "float32")
+    assert largest_error(run_onnx("floats.onnx", INPUTS), expected) < 1e-5
+
+
+def test_by_default_no_weight_is_floats_in_memory():
+    assert "in memory" in run("compress", every_layer(), "-o", OUT, "--scheme", "lut4").stdout
+    assert compress(every_layer())["float_bytes_in_memory"] == 0
+    graph = as_loaded(OUT)
+    assert largest_float_constant(graph) <= 200 * 4  # the scales of the tied table's blocks
+    loaded = [node.op_type for node in graph.node]
+    assert loaded.count("MatMulIntegerToFloat") == 5
+    assert loaded.count("DynamicQuantizeLSTM") == loaded.count("MatMulNBits") == 1
+    assert ops(OUT).count("QuantizeLinear") == 4  # two products share an input
+
+
+def test_products_need_only_standard_ops():
+    result = compress(save(LINEAR, w=weight(256, 128)))
+    assert "MatMulInteger" in ops(OUT)
+    assert result["minimum_os"] == "opset 17"
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+@pytest.mark.parametrize("option", ["--weight-only", "--standard-ops"])
+def test_no_activation_is_rounded_on_request_or_after_a_conversion(option, scheme):
+    source = every_layer()
+    compress(source, "--scheme", scheme, option)
+    run("convert", OUT, "-o", "again.onnx")
+    expected = run_onnx(with_decoded_weights(source), INPUTS)
+    for path in (OUT, "again.onnx"):
+        assert largest_error(run_onnx(path, INPUTS), expected) < 1e-5
+
+
+def test_a_conversion_keeps_the_codes_and_the_kernels():
+    compress(every_layer())
+    run("convert", OUT, "-o", "again.onnx")
+    assert largest_error(run_onnx("again.onnx", INPUTS), run_onnx(OUT, INPUTS)) < 1e-6
+    stored = {t.name: t for t in onnx.load("again.onnx").graph.initializer}
+    assert stored["query.q"].data_type == onnx.TensorProto.INT8
+    run("compress", OUT, "-o", "narrower.onnx", "--set", "query=int4")
+    assert ops("narrower.onnx").count("MatMulInteger") == 4
+
+
+def test_a_row_depends_on_no_other():
+    compress(save(LINEAR, w=weight(256, 128)))
+    x = weight(5, 256) * np.float32([[1], [1e-12], [1e12], [0], [np.nan]])
+    together = run_onnx(OUT, {"x": x})["y"]
+    for row in range(4):
+        assert (run_onnx(OUT, {"x": x[row : row + 1]})["y"] == together[row]).all()
+    for row in range(3):
+        assert relative_error(together[row], x[row] @ weight(256, 128)) < 0.03
+    assert not together[3].any()
+    assert np.isnan(together[4]).all()
+    assert run_onnx(OUT, {"x": x[:0]})["y"].shape == (0, 128)
+
+
+def test_branches_round_their_own_inputs_and_fp16_stays_fp16():
+    text = """g (float16[2, 256] x, bool flag) => (float16[2, 128] y) {
+        chosen = If(flag) <then_branch = a () => (float16[2, 128] r) { r = MatMul(x, u) },
+                           else_branch = b () => (float16[2, 128] s) { s = MatMul(x, v) }>
+        narrowed = Cast<to = 10>(w)
+        last = MatMul(x, narrowed)
+        y = Add(chosen, last)
+    }"""
+    u, v = (weight(256, 128, seed=seed).astype(np.float16) for seed in (1, 2))
+    source = save(text, u=u, v=v, w=weight(256, 128))
+    compress(source)
+    assert ops(OUT).count("MatMulInteger") == 3
+    for flag in (True, False):
+        inputs = {"x": weight(2, 256).astype(np.float16), "flag": np.array(flag)}
+        assert largest_error(run_onnx(OUT, inputs), run_onnx(source, inputs)) < 0.03
+    assert by_name(report("inspect", OUT))["w"]["encoding"] == "int8"
+
+
+def saturating_cases():
+    """Neighbouring weights at their peak meet inputs at theirs. Gives the files and the results."""
+    generator = np.random.default_rng(0)
+    w = np.float32(generator.uniform(0.9, 1, (256, 128)) * generator.choice([-1, 1], 128))
+    x = np.float32(generator.uniform(0.95, 1, (9, 256)))
+    np.savez("data.npz", x=np.float32(generator.normal(size=(64, 256))))
+    source = save(LINEAR, w=w)
+    jobs = {
+        "default.onnx": ["compress", source],
+        "fitted.onnx": ["compress", source, "--scheme", "int8", "--calibrate", "data.npz"],
+        "asymmetric.onnx": ["compress", source, "--scheme", "int8-asym"],
+        "blocks.onnx": ["compress", source, "--scheme", "int8-b32"],
+        "kept.onnx": ["convert", "others.onnx"],
+    }
+    codes = np.int8(np.round(w * 127))
+    text = LINEAR.replace("y = MatMul", "w = DequantizeLinear(codes, scale) y = MatMul")
+    save(text, "others.onnx", codes=codes, scale=np.float32(1 / 127))
+    for name, job in jobs.items():
+        run(*job, "-o", name)
+    return list(jobs), x, x @ w
+
+
+def test_no_pair_of_codes_can_saturate():
+    paths, x, expected = saturating_cases()
+    for path in paths:
+        for rows in (x, x[:1]):
+            for optimize in (False, True):
+                actual = run_onnx(path, {"x": rows}, optimize)["y"]
+                assert relative_error(actual, expected[: len(rows)]) < 0.01, path
+    for path in ("default.onnx", "fitted.onnx"):
+        [codes] = (t for t in onnx.load(path).graph.initializer if t.name == "w.q")
+        steps = onnx.numpy_helper.to_array(codes).astype(int)
+        assert np.abs(steps[::2] + steps[1::2]).max() <= 128
+
+
+@pytest.mark.full
+def test_a_cpu_without_vnni_is_as_accurate():
+    paths, x, expected = saturating_cases()
+    source, samples = onnx_models.minilm(), onnx_models.minilm_samples(1)
+    run("compress", source, "-o", "minilm.onnx")
+    jobs = [(path, {"x": x}) for path in paths] + [("minilm.onnx", samples[0])]
+    Path("jobs.pickle").write_bytes(pickle.dumps(jobs))
+    script = """import onnxruntime, pickle
+jobs = pickle.load(open("jobs.pickle", "rb"))
+results = [onnxruntime.InferenceSession(path).run(None, inputs)[0] for path, inputs in jobs]
+pickle.dump(results, open("results.pickle", "wb"))"""
+    qemu = debian_package("qemu-user-static") / "usr/bin/qemu-x86_64-static"
+    subprocess.run([qemu, "-cpu", "Haswell", sys.executable, "-c", script], check=True)
+    *products, hidden = pickle.loads(Path("results.pickle").read_bytes())
+    assert max(relative_error(actual, expected) for actual in products) < 0.01
+    exact, here = (next(iter(run_onnx(p, samples[0]).values())) for p in (source, "minilm.onnx"))
+    assert relative_error(hidden, exact) < 1.15 * relative_error(here, exact)
+
+
+@pytest.mark.parametrize("scheme", ["int8", "int4"])
+def test_the_runtime_within_sherpa_onnx_agrees(scheme):
+    compress(every_layer(), "--scheme", scheme)
+    np.savez("inputs.npz", **INPUTS)
+    [library] = (Path(sherpa_onnx.__file__).parent / "lib").glob("libonnxruntime.*")
+    environment = os.environ | {"SNUGFIT_ONNXRUNTIME": str(library)}
+    result = report("run", OUT, "--inputs", "inputs.npz", "-o", "theirs.npz", env=environment)
+    assert result["runtime"] != f"ONNX Runtime {onnxruntime.__version__}"
+    assert largest_error(dict(np.load("theirs.npz")), run_onnx(OUT, INPUTS)) < 0.01
+
+
+@pytest.mark.parametrize("name", ["out.onnx", "out.mnn"])
+def test_int4_takes_four_and_a_half_bits(name):
+    result = report("compress", save(LINEAR, w=weight(256, 128)), "-o", name, "--scheme", "int4")
+    assert result["bits_per_weight"] == pytest.approx(4.5, abs=0.07)
+
+
+def test_a_table_and_its_transposed_copy_are_stored_once():
+    text = """g (int64[T] ids) => (float[T, 500] y, float[T, 500] z) {
+        e = Gather(table, ids)
+        y = MatMul(e, copy)
+        z = MatMul(e, other)
+    }"""
+    table = weight(500, 64)
+    other = table.T.copy()
+    other[-1, -1] += 1
+    source = save(text, table=table, copy=table.T.copy(), other=other)
+    tensors = by_name(compress(source))
+    assert tensors["copy"] is tensors["table"] is not tensors["other"]
+    assert size_of(OUT) < 2.4 * table.size
+    inputs = {"ids": np.int64([1, 499])}
+    assert largest_error(run_onnx(OUT, inputs), run_onnx(source, inputs)) < 0.03
+
+
+def test_a_huge_channel_does_not_drown_the_inputs_of_a_tied_output_layer():
+    text = """g (int64[T] ids, float[1, 512] x) => (float[T, 512] e, float[1, 64] y) {
+        e = Gather(table, ids)
+        y = Gemm<transB = 1>(x, table)
+    }"""
+    table, x = weight(64, 512), weight(1, 512)
+    table[:, 7], x[0, 7] = 0, 100
+    compress(save(text, table=table))
+    # With one scale for the row, every other input would round to zero.
+    assert relative_error(run_onnx(OUT, {"ids": np.int64([1]), "x": x})["y"], x @ table.T) < 0.35
+
+
+def test_weights_that_are_decoded_in_several_passes_all_become_constants():
+    count = 17
+    text = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(count))
+    weights = {f"w{i}": weight(512, 512, seed=i) * 0.7 for i in range(count)}
+    source = save(f"g (float[1, 512] h0) => (float[1, 512] h{count}) {{ {text} }}", **weights)
+    compress(source, "--scheme", "int8", "--weight-only")
+    assert largest_float_constant(as_loaded(OUT)) == 512 * 512
+    compress(source, "--scheme", "lut3")
+    assert ops(OUT).count("If") == 7
+    assert "Gather" not in {node.op_type for node in as_loaded(OUT).node}
+    inputs = {"h0": weight(1, 512)}
+    expected = run_onnx(with_decoded_weights(source), inputs)
+    for optimize in (False, True):
+        assert largest_error(run_onnx(OUT, inputs, optimize), expected) < 1e-5
+    compress(source, "--scheme", "lut3", "--standard-ops")
+    assert "If" not in ops(OUT)
+
+
+def test_a_file_of_format_version_3_still_opens():
+    stored = ROOT / "tests/data/version3.onnx"
+    assert by_name(report("inspect", stored))["w"]["encoding"] == "int8"
+    assert relative_error(snugfit.load(stored)["w"], weight(128, 128)) < 0.03
