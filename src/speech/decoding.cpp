@@ -113,8 +113,9 @@ Decoded decode_transducer(const Recognizer& recognizer, Signals signals, int tim
     signals[signals::kToken] = integer_signal(token);
     predictor.run(signals);
   };
-  signals[signals::kTokenCount] = integer_signal(1);
   predictor.reset_states(signals);
+  // A predictor may give the count back, which makes it look like a state.
+  signals[signals::kTokenCount] = integer_signal(1);
   predict_after(recognizer.blank);
 
   Decoded decoded;
@@ -142,8 +143,8 @@ Decoded decode_transducer(const Recognizer& recognizer, Signals signals, int tim
 Decoded decode_attention(const Recognizer& recognizer, Signals signals, std::string language,
                          PartRunner& decoder) {
   if (recognizer.prompt.empty()) fail("has no prompt to start decoding from");
-  signals[signals::kTokenCount] = integer_signal(1);
   decoder.reset_states(signals);
+  signals[signals::kTokenCount] = integer_signal(1);
   int64_t position = 0;
   const auto scores_after = [&](int64_t token) {
     throw_if_interrupted();
