@@ -1,5 +1,6 @@
 """llama.cpp from conda-forge, on a Llama checkpoint with tied embeddings."""
 
+import importlib
 import json
 import os
 import re
@@ -42,7 +43,7 @@ def gguf_package(path: Path) -> None:
 def float_model(path: Path, name: str) -> None:
     """conda-forge's package lacks llama.cpp's own conversion script."""
     sys.path.append(str(gguf_package()))
-    import gguf
+    gguf = importlib.import_module("gguf")
 
     folder = Path(snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
     config = json.loads((folder / "config.json").read_text())
