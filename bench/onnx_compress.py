@@ -1,4 +1,4 @@
-"""BERT-base beside ONNX Runtime's quantizers; and how fast compressed models run."""
+"""BERT-base beside ONNX Runtime's quantizers."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,21 +9,12 @@ import onnxruntime
 from support import onnx_models
 from support.coreml_weights import relative_error
 
-from .measure import VERSUS, median_seconds, ours, peer, size_of, table, versus
+from .measure import VERSUS, ours, peer, size_of, table, versus
 
 
 def outputs(path: Path, samples: list[dict[str, np.ndarray]]) -> np.ndarray:
     session = onnxruntime.InferenceSession(path)
     return np.concatenate([session.run(None, sample)[0].ravel() for sample in samples])
-
-
-def seconds_per_output(path: Path, sample: dict[str, np.ndarray], repeats: int) -> float:
-    """A speech model's compressed durations may round otherwise, and so give more or less audio."""
-    session = onnxruntime.InferenceSession(path)
-    return (
-        median_seconds(lambda: session.run(None, sample), repeats)
-        / session.run(None, sample)[0].size
-    )
 
 
 def beside_the_quantizers(work: Path) -> Iterator[list[object]]:
@@ -33,25 +24,16 @@ def beside_the_quantizers(work: Path) -> Iterator[list[object]]:
     for scheme in ("int8", "int4"):
         cost = peer("onnxruntime_quantize", source, theirs, scheme)
         costs = versus(cost, ours("compress", source, "-o", own, "--scheme", scheme))
-        same_layers = ["--set", "*embeddings.weight=float32"] if scheme == "int4" else []
+        same_layers = (
+            ["--set", "*embeddings.weight=float32"] if scheme == "int4" else ["--weight-only"]
+        )
         ours("compress", source, "-o", alike, "--scheme", scheme, *same_layers, repeats=1)
         sizes = [f"{size_of(path) / 1e6:.1f} MB" for path in (theirs, own)]
         errors = [relative_error(outputs(path, samples), expected) for path in (theirs, alike)]
         yield [scheme, *costs, *sizes, *errors]
 
 
-def running_times(work: Path) -> Iterator[list[object]]:
-    for name, repeats in (("bert", 25), ("minilm", 101), ("piper", 15), ("kokoro", 3)):
-        source, samples = (function() for function in onnx_models.MODELS[name])
-        plain, row = seconds_per_output(source, samples[1], repeats), [name]
-        for scheme in ("int8", "int4"):
-            ours("compress", source, "-o", work / "out.onnx", "--scheme", scheme, repeats=1)
-            row.append(f"{seconds_per_output(work / 'out.onnx', samples[1], repeats) / plain:.2f}")
-        yield row
-
-
 def main(work: Path) -> None:
     onnxruntime.set_default_logger_severity(4)
     header = ["Their file", "Ours", "Their output error", "Ours, same layers"]
     table(["Scheme", "ONNX Runtime", *VERSUS, *header], beside_the_quantizers(work))
-    table(["Model", "int8 time / float time", "int4"], running_times(work))
