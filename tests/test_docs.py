@@ -14,6 +14,7 @@ import torch
 
 import snugfit
 from support import fastconformer as fc
+from support import seeded_recognizers as seeded
 from support.cli import DIGITS, ROOT
 from support.hard_values import weight
 from support.onnx_graphs import save
@@ -74,7 +75,13 @@ def files_for_exporting():
         np.savez(f"samples/{i}.npz", input_ids=np.arange(128)[None])
 
 
+def files_for_layouts():
+    fc.save_parakeet(seeded.transducer(), Path("parakeet-tdt-0.6b-v3"))
+    seeded.save_whisper(seeded.whisper(), "whisper-base")
+
+
 OWN_FILES = {
+    "layouts": files_for_layouts,
     "README": files_for_the_readme,
     "coreml-export": files_for_exporting,
     "mnn": lambda: shutil.copytree(pocket_tts("tiny"), "models"),

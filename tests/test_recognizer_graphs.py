@@ -113,6 +113,9 @@ def test_a_stored_filter_bank_and_window_are_used():
 
     assert error(log_probs(torch.hann_window(400, periodic=False)), expected.log_softmax(-1)) < 1e-4
     assert error(log_probs(torch.ones(400)), expected.log_softmax(-1)) > 1e-2
+    assert "usual_mel_tables" in refusal(
+        "convert", "in.nemo", "-o", "app", "--layout", "sherpa-onnx"
+    )
 
 
 def teacher_forced(decoder, given, tokens, cache_shape):

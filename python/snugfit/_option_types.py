@@ -40,6 +40,8 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """Leave these tensors out of a checkpoint."""
     format: str
     """mlpackage, onnx, mnn, safetensors, pt, npz or boopit."""
+    layout: str
+    """Write a recognizer as the files that sherpa-onnx or fluidaudio loads."""
     target: str
     """Pin the minimum OS: ios16, ios17, ios18."""
     max_size: int | str

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "architectures/layouts/layout.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "codec/scheme_names.h"
@@ -77,6 +78,14 @@ void parse_precision(const Options& options, WriteRequest& request) {
   request.settings.precision = name.ends_with("16") ? DType::Float16 : DType::Float32;
 }
 
+void parse_layout(const Options& options, WriteRequest& request) {
+  const Client& client = client_named(options.layout);
+  request.layout = client.name;
+  if (request.format == nullptr) request.format = &writable_format(client.format);
+  if (!request.format->has_graph)
+    fail("--layout does not apply to {}, which holds no graph", request.format->name);
+}
+
 void parse_carry(const Options& options, WriteRequest& request) {
   for (const std::string& rule : options.carry) {
     const size_t equals = rule.find('=');
@@ -147,6 +156,8 @@ const auto kOptions = std::to_array<OptionRow>({
     {"format", &Options::format, kWriting, "TEXT",
      "mlpackage, onnx, mnn, safetensors, pt, npz or boopit",
      [](auto& options, auto& request) { request.format = &writable_format(options.format); }},
+    {"layout", &Options::layout, kWriting, "CLIENT",
+     "Write a recognizer as the files that sherpa-onnx or fluidaudio loads", parse_layout},
     {"target", &Options::target, kWriting, "TEXT", "Pin the minimum OS: ios16, ios17, ios18",
      copy_setting<&Options::target, &FormatSettings::target>},
     {"max_size", &Options::max_size, kWriting, "SIZE",

@@ -1,5 +1,6 @@
 #include "nn/log_mel.h"
 
+#include <cmath>
 #include <numbers>
 #include <string>
 
@@ -10,15 +11,25 @@
 namespace snugfit::nn {
 namespace {
 
+/// Whisper's features are in bels, within a range below the loudest, shifted and scaled.
+constexpr double kLowestBels = -10;
+constexpr double kRangeInBels = 8;
+constexpr double kBelsPerUnit = 4;
+
 void start_front_end(Network& net) {
   net.prefix = "mel";
   net.graph().metadata[kKeepFloat32] = "mel/*";
 }
 
-Value pad_samples(const Value& audio, int64_t before, int64_t after, const std::string& mode) {
-  const int64_t samples = audio.width() == kOpen ? kOpen : audio.width() + before + after;
-  return audio.net->op("Pad", {audio, audio.net->integer_list({0, before, 0, after})},
-                       {audio.shape[0], samples}, {{"mode", mode}});
+/// Along the last axis. `mode` is that of ONNX's Pad, whose constant is 0.
+Value pad(const Value& x, int64_t before, const Size& after, const std::string& mode = "constant") {
+  Network& net = *x.net;
+  Shape shape = x.shape;
+  shape.back() = x.width() == kOpen || after.computed ? kOpen : before + x.width() + after.number;
+  Shape others(2 * x.shape.size() - 1);
+  others[x.rank() - 1] = before;
+  const Value pads = concat({net.integer_list(others), after.value_in(net)}, 0);
+  return net.op("Pad", {x, pads}, shape, {{"mode", mode}});
 }
 
 /// `margin` is the number of zeros on each side of the audio.
@@ -51,7 +62,7 @@ Sequence nemo_log_mel(const Sequence& audio, const FrontEnd& front_end, const Me
   start_front_end(*audio.values.net);
   const int64_t hop = front_end.hop;
   const Size samples = size_of(audio.values, 1);
-  const Value earlier = slice(pad_samples(audio.values, 1, 0, "constant"), 1, 0, samples);
+  const Value earlier = slice(pad(audio.values, 1, 0), 1, 0, samples);
   const Value emphasized = audio.values - earlier * front_end.preemphasis;
   const Value sound = masked(emphasized, valid_places(samples, audio.lengths));
   const Value logs =
@@ -72,14 +83,26 @@ Sequence nemo_log_mel(const Sequence& audio, const FrontEnd& front_end, const Me
 }
 
 Value whisper_log_mel(const Value& audio, const FrontEnd& front_end, const MelTables& tables) {
-  constexpr double kRangeInBels = 8;
   start_front_end(*audio.net);
   // One sample fewer at the end drops the frame that would be centred past it.
   const int64_t margin = front_end.fft_size / 2;
   const Value energies =
-      mel_energies(pad_samples(audio, margin, margin - 1, "reflect"), front_end.hop, 0, tables);
-  const Value bels = unary("Log", binary("Max", energies, 1e-10)) * std::numbers::log10e;
-  return (binary("Max", bels, reduce("ReduceMax", bels, {1, 2}) - kRangeInBels) + 4) / 4;
+      mel_energies(pad(audio, margin, margin - 1, "reflect"), front_end.hop, 0, tables);
+  const Value bels =
+      unary("Log", binary("Max", energies, std::pow(10, kLowestBels))) * std::numbers::log10e;
+  return (binary("Max", bels, reduce("ReduceMax", bels, {1, 2}) - kRangeInBels) + kBelsPerUnit) /
+         kBelsPerUnit;
+}
+
+Value pad_with_silence(const Value& features, int64_t frames) {
+  Network& net = *features.net;
+  net.prefix = "padding";
+  const Value padded = reshape(pad(features, 0, Size(frames) - size_of(features, 2)),
+                               {size_of(features, 0), features.shape[1], frames});
+  const Value is_sound = binary("Greater", reduce("ReduceMax", unary("Abs", padded), {1}), 0);
+  const Value lowest = net.number(kLowestBels / kBelsPerUnit + 1);
+  const Value loudest = reduce("ReduceMax", where(is_sound, padded, lowest), {1, 2});
+  return where(is_sound, padded, binary("Max", loudest - kRangeInBels / kBelsPerUnit, lowest));
 }
 
 }  // namespace snugfit::nn

@@ -24,4 +24,8 @@ Sequence nemo_log_mel(const Sequence& audio, const FrontEnd& front_end, const Me
 /// Whisper's features, with a frame for each hop. Padding must be silence.
 Value whisper_log_mel(const Value& audio, const FrontEnd& front_end, const MelTables& tables);
 
+/// Brings Whisper's features to `frames`. New frames, and those that are all zeros, become what
+/// silence would have given.
+Value pad_with_silence(const Value& features, int64_t frames);
+
 }  // namespace snugfit::nn

@@ -12,6 +12,15 @@
 namespace snugfit {
 namespace {
 
+/// A model that has its graph already cannot be cut anew.
+void require_layout(const Model& model, const std::string& layout) {
+  if (layout.empty()) return;
+  const std::optional<Membership> member = membership_of(model);
+  if (!member || member->bundle.layout != layout)
+    fail("{}: --layout {} needs a recognizer's checkpoint, or a folder that has this layout",
+         model.path.string(), layout);
+}
+
 std::optional<BuiltModel> build(const Source& source, const ReadRequest& request,
                                 BuildRequest form = {}) {
   form.shapes = request.settings.shapes;
@@ -94,6 +103,8 @@ Sources built_whole(Sources sources, const ReadRequest& request) {
 }
 
 Sources built_in_parts(Sources sources, const ReadRequest& request) {
+  for (const Source& source : sources.models)
+    if (source.model->has_graph() || request.mlp) require_layout(*source.model, request.layout);
   return in_parts(std::move(sources), request, {});
 }
 
@@ -109,7 +120,7 @@ Sources built_like(Sources sources, const Sources& exported, const ReadRequest& 
   // A client's layout has its own sizes.
   if (request.settings.shapes.empty() && sized.layout.empty())
     sized.settings.shapes = input_shapes(exported);
-  if (exported.models.size() > 1) return built_in_parts(std::move(sources), sized);
+  if (exported.models.size() > 1) return in_parts(std::move(sources), sized, {});
   for (Source& source : sources.models) {
     std::optional<BuiltModel> built = build(source, sized);
     if (!built) continue;

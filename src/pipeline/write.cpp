@@ -22,7 +22,10 @@ WriteResult write_models(Sources sources, const fs::path& output, const WriteReq
   const bool several = sources.models.size() > 1;
   const bool from_folder = sources.is_folder;
   const bool into_folder =
-      by_extension == nullptr && (from_folder || !output.has_filename() || fs::is_directory(path));
+      by_extension == nullptr &&
+      (from_folder || !request.layout.empty() || !output.has_filename() || fs::is_directory(path));
+  if (!into_folder && !request.layout.empty())
+    fail("{}: is named like a model, but --layout writes a folder", path.string());
   if (several && !into_folder)
     fail("{}: {} models cannot go into one file; name a folder", path.string(),
          sources.models.size());

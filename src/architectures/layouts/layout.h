@@ -17,7 +17,16 @@ namespace snugfit {
 enum class Family : uint8_t { Ctc, Transducer, Whisper, Cohere };
 
 /// A piece of a recognizer's computation, from some signals to others.
-enum class Stage : uint8_t { FrontEnd, Encoder, Head, Decoder, Joint, Decision };
+enum class Stage : uint8_t {
+  FrontEnd,
+  Padding,  ///< turns features that are short, or padded with zeros, into a whole window
+  Encoder,
+  Head,
+  Decoder,
+  Suppression,  ///< rules out the tokens that decoding must not choose
+  Joint,
+  Decision,
+};
 
 /// The signals that pass between stages, beside those that decoding knows.
 namespace signals {

@@ -75,6 +75,8 @@ FolderLayout transducer() {
   return layout;
 }
 
+/// Its Whisper pads features with zeros, which are not silence, and suppresses no tokens. The
+/// graphs make up for both.
 FolderLayout whisper() {
   const auto stacked = [](const char* name, const char* signal) {
     return PortLayout{name, signal, Float32, Layers::Stacked};
@@ -84,12 +86,12 @@ FolderLayout whisper() {
   return {.family = Family::Whisper,
           .parts = {{"encoder",
                      roles::kEncoder,
-                     {Stage::Encoder},
+                     {Stage::Padding, Stage::Encoder},
                      {{"mel", kFeatures}},
                      {cross_keys, cross_values}},
                     {"decoder",
                      roles::kDecoder,
-                     {Stage::Decoder},
+                     {Stage::Decoder, Stage::Suppression},
                      {{"tokens", kToken, Int64},
                       stacked("in_n_layer_self_k_cache", kSelfKeys),
                       stacked("in_n_layer_self_v_cache", kSelfValues),

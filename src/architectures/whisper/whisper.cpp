@@ -1,6 +1,7 @@
 #include "architectures/whisper/whisper.h"
 
 #include <array>
+#include <vector>
 
 #include "architectures/attention_decoder.h"
 #include "architectures/whisper/config.h"
@@ -44,6 +45,25 @@ void decode(Signals& signals, const Config& config) {
   give_decoder_step(signals, step, affine(x, head, "", config.classes));
 }
 
+void suppress(Signals& signals, const Config& config) {
+  // It is finite in fp16, even where both lists have a token.
+  constexpr float kSuppressed = -30000;
+  const Recognizer& recognizer = config.recognizer;
+  Value& scores = signals[kScores];
+  Network& net = *scores.net;
+  net.prefix = "decoder.suppression";
+  const auto mask_of = [&](const Shape& tokens) {
+    std::vector<float> mask(config.classes);
+    for (const int64_t token : tokens) mask[token] = kSuppressed;
+    return net.table(net.prefix, Tensor::of(DType::Float32, {config.classes}, std::move(mask)));
+  };
+  const Value ends_prompt =
+      binary("Equal", signals[kToken], static_cast<double>(recognizer.prompt.back()));
+  const Value at_first = unsqueeze(cast(ends_prompt, DType::Float32), {2});
+  scores = scores + mask_of(recognizer.suppressed);
+  scores = scores + at_first * mask_of(recognizer.suppressed_at_first);
+}
+
 }  // namespace
 
 BuiltModel build(const Model& checkpoint, const Json& json, const BuildRequest& request) {
@@ -69,7 +89,7 @@ BuiltModel build(const Model& checkpoint, const Json& json, const BuildRequest& 
   SpeechModel model{.recognizer = config.recognizer, .facts = config.facts};
   model.recognizer.max_samples = longest;
   if (!axes.time.most())
-    model.recognizer.padded_lengths = {takes_audio(layout) ? window : frames_in(window)};
+    model.recognizer.padded_lengths.push_back(takes_audio(layout) ? window : frames_in(window));
   model.facts.update(
       {{"name", "whisper"}, {"classes", config.classes}, {"usual_mel_tables", true}});
   model.vocabulary = tokenizer_in(folder, config.recognizer.end_token);
@@ -83,6 +103,10 @@ BuiltModel build(const Model& checkpoint, const Json& json, const BuildRequest& 
     const MelTables tables = usual_mel_tables(mel, config.recognizer.sample_rate);
     signals[kFeatures] = whisper_log_mel(signals[kAudio], mel, tables);
   };
+  model.stages[Stage::Padding] = [&](Signals& signals) {
+    signals[kFeatures] = pad_with_silence(signals[kFeatures], frames_in(window));
+  };
+  model.stages[Stage::Suppression] = [&](Signals& signals) { suppress(signals, config); };
   model.stages[Stage::Encoder] = [&](Signals& signals) { encode(signals, config); };
   model.stages[Stage::Decoder] = [&](Signals& signals) { decode(signals, config); };
   return lay_out(model, layout, weights);
