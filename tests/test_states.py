@@ -159,6 +159,38 @@ def test_a_carried_pair_of_fixed_shape_becomes_a_state():
     cli.run("verify", "in.onnx", "m.mlpackage", "--inputs", "steps", "--carry", "present_=past_")
 
 
+@pytest.mark.parametrize("name", ["m.onnx", "m.mlpackage"])
+def test_float16_io_narrows_the_ports_that_fp16_can_hold(name):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    g (float[4] x, float[4] past, float[4] z) => (float[4] present, float[4] large) {
+      present = Add(x, past)
+      large = Exp(z)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "in.onnx")
+    sample = {
+        "x": np.float32([1, 2, 3, 4]),
+        "past": np.ones(4, "f"),
+        "z": np.float32([1, 9, 20, 30]),
+    }
+    save_steps([sample])
+    options = ["--precision", "float16", "--float16-io", "--inputs", "steps"]
+    result = cli.report("convert", "in.onnx", "-o", name, *options)
+    assert any('"large" stays fp32' in text for text in result["warnings"])
+    info = snugfit.inspect(name)
+    halves = {port.name for port in info.inputs + info.outputs if port.dtype == "float16"}
+    assert halves == {"x", "past", "present"}
+    fed = {key: x.astype("f2" if key in halves else "f") for key, x in sample.items()}
+    outputs = load_onnx(name)(fed) if name == "m.onnx" else oracle.run(name, fed)
+    assert outputs["present"].tolist() == [2, 3, 4, 5]
+    np.testing.assert_allclose(outputs["large"], np.exp(sample["z"]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.mnn", "m.safetensors"])
+def test_float16_io_is_refused_where_nothing_computes_in_fp16(name):
+    onnx.save(onnx.parser.parse_model(RECURRENT), "in.onnx")
+    assert "--float16-io" in cli.refusal("convert", "in.onnx", "-o", name, "--float16-io")
+
+
 def test_a_llama_with_its_cache_as_a_state_gives_the_tokens_of_torch():
     config = transformers.LlamaConfig(
         hidden_size=32,
@@ -169,6 +201,7 @@ def test_a_llama_with_its_cache_as_a_state_gives_the_tokens_of_torch():
         vocab_size=64,
         initializer_range=0.3,
     )
+    torch.manual_seed(91)  # one at which no step is a near tie, which fp16 could decide either way
     model = transformers.LlamaForCausalLM(config).eval()
     tokens = [1]
     with torch.no_grad():

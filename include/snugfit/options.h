@@ -47,17 +47,17 @@ struct Options {
   std::string inputs;
   std::string truth;
   std::vector<std::string> carry;  ///< "OUTPUT_PREFIX=INPUT_PREFIX"
-  std::vector<std::string>
-      judge;  ///< "OUTPUT_GLOB=KIND", where the kind found is not the right one
+  std::vector<std::string> judge;  ///< "OUTPUT_GLOB=KIND"
   std::optional<double> max_error;
+  bool smallest_download = false;
   std::optional<double> max_wer;  ///< in points
   std::string language;
   bool exhaustive = false;
   bool no_check = false;
+  bool float16_io = false;
   std::string report;
 
   int threads = 0;  ///< 0 for every core
-  bool smallest_download = false;
 };
 
 }  // namespace snugfit

@@ -63,6 +63,7 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     no_simplify: bool
     """Convert the graph without folding or fusing."""
     no_check: bool
+    float16_io: bool
     """Skip the trial run of a conversion to fp16."""
     dry_run: bool
     """Give exact sizes and write nothing."""

@@ -184,6 +184,8 @@ const auto kOptions = std::to_array<OptionRow>({
      [](auto& /*options*/, auto& request) { request.simplifies = false; }},
     {"no_check", &Options::no_check, kWriting, "", "Skip the trial run of a conversion to fp16",
      [](auto& /*options*/, auto& request) { request.tries_float16 = false; }},
+    {"float16_io", &Options::float16_io, kWriting, "", "Make float inputs and outputs fp16 too",
+     [](auto& /*options*/, auto& request) { request.has_float16_ports = true; }},
     {"dry_run", &Options::dry_run, kWriting, "", "Give exact sizes and write nothing",
      copy<&Options::dry_run, &WriteRequest::dry_run>},
     {"in_place", &Options::in_place, kWithOutput, "",

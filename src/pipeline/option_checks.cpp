@@ -80,6 +80,14 @@ void require_options_suit_format(const Model& source, const Format& target,
                                            ? "without --inputs or --calibrate to run on"
                                            : "without --inputs to run on");
   }
+  const bool computes_in_float16 =
+      !keeps_graph && target.has_graph && !target.lowering.is_final &&
+      (request.settings.precision ? request.settings.precision : target.lowering.precision) ==
+          DType::Float16;
+  if (request.has_float16_ports && !computes_in_float16)
+    fail(
+        "--float16-io is for a conversion to fp16: to Core ML from another format, or with "
+        "--precision float16 to Core ML or ONNX");
   require_own_options(target, request);
   if (!target.has_graph) return require_options_suit_checkpoint(source, target, request);
 

@@ -61,6 +61,7 @@ struct WriteRequest : VerifyRequest {
   std::optional<int64_t> max_bytes;
   bool simplifies = true;
   bool tries_float16 = true;
+  bool has_float16_ports = false;
   bool dry_run = false;
 
   bool has_limit() const { return max_error || max_wer; }
