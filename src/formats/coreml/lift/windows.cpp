@@ -67,10 +67,11 @@ std::string convolve(Lifter& to, const Attributes& attributes) {
   return to.add(to.onnx_op(), inputs, attributes);
 }
 
-/// `grid` is one of MIL's sampling modes, or "NEAREST". The sizes are those of the last `count`
-/// axes.
+/// `grid` is one of MIL's sampling modes, "NEAREST" or "NEAREST_CENTRE". The sizes are those of the
+/// last `count` axes.
 std::string resample(Lifter& to, const std::string& grid, int64_t count, const std::string& sizes) {
   static const std::map<std::string, std::string> kGrids{{"NEAREST", "asymmetric"},
+                                                         {"NEAREST_CENTRE", "half_pixel"},
                                                          {"DEFAULT", "asymmetric"},
                                                          {"UNALIGN_CORNERS", "half_pixel"},
                                                          {"STRICT_ALIGN_CORNERS", "align_corners"},
@@ -84,8 +85,8 @@ std::string resample(Lifter& to, const std::string& grid, int64_t count, const s
     fail("the sampling mode {} is not supported here", grid);
   return to.add("Resize", {to.in("x"), "", "", sizes},
                 {{"axes", axes_between(rank - count, rank)},
-                 {"mode", std::string(grid == "NEAREST" ? "nearest" : "linear")},
-                 {"nearest_mode", std::string("floor")},
+                 {"mode", std::string(grid.starts_with("NEAREST") ? "nearest" : "linear")},
+                 {"nearest_mode", std::string(grid == "NEAREST" ? "floor" : "round_prefer_ceil")},
                  {"coordinate_transformation_mode", kGrids.at(grid)}});
 }
 
@@ -156,7 +157,9 @@ std::string lift_resize(Lifter& to) {
   const bool linear =
       to.op().type == "resize_bilinear" ||
       (to.op().type == "resize" && to.text("interpolation_mode", "LINEAR") == "LINEAR");
-  const std::string grid = linear ? to.text("sampling_mode", "DEFAULT") : "NEAREST";
+  // By Apple's tests, `resize` takes the sample under each pixel's centre, unlike the older op.
+  const char* nearest = to.op().type == "resize" ? "NEAREST_CENTRE" : "NEAREST";
+  const std::string grid = linear ? to.text("sampling_mode", "DEFAULT") : nearest;
   if (to.op().type != "resize")
     return resample(
         to, grid, 2,
