@@ -78,6 +78,14 @@ REPAIRED = {
         "lost digits",
         3,
     ),
+    "an offset within a loop": (
+        """y = Loop<body = b (int64 i, bool c, float[1, 8, 32] s) => (bool k, float[1, 8, 32] t) {
+            k = Identity(c)  a = MatMul(s, w)  h = Add(a, offset)  d = Sub(h, offset)  t = Tanh(d)
+        }>(steps, go, x)""",
+        {"x": X},
+        "lost digits",
+        2,
+    ),
 }
 CHAOS = "  ".join(f"m{i} = MatMul(h{i}, strong)  h{i + 1} = Sin(m{i})" for i in range(8))
 
@@ -165,6 +173,15 @@ def test_close_calls_and_chaos_are_no_faults(nodes, output):
     assert not any("trial" in group.reason for group in result.float16.in_float32)
     assert result.float16.trial_inputs == "seeded inputs"
     assert result.warnings == []
+
+
+def test_seeded_inputs_neither_hang_nor_divide_by_zero():
+    text = """g (float[8, 32] x, int64[8, 1] n) => (float[8, 32] y, int64[8, 1] q) {
+        q = Div(steps, n)
+        y = Loop<body = b (int64 i, bool c, float[8, 32] s) => (bool k, float[8, 32] t) {
+            t = Add(s, s)  m = ReduceMax<keepdims = 0>(t)  k = Less(m, five) }>("", go, x) }"""
+    result = snugfit.convert(save(text, **CONSTANTS), "out.onnx", precision="float16")
+    assert result.float16.trial_error < 0.01
 
 
 def test_a_model_that_does_not_run_on_seeded_inputs_says_so():

@@ -615,10 +615,10 @@ def _resample(x: Array, sizes: Sequence[float], mode: str) -> Array:
         at = {
             "NEAREST": i * n // m, "DEFAULT": i * n / m, "UNALIGN_CORNERS": (i + 0.5) * n / m - 0.5,
             "STRICT_ALIGN_CORNERS": corners, "ALIGN_CORNERS": corners + (m == 1) * (n - 1) / 2,
-            "OFFSET_CORNERS": (i + 0.5) * max(n - 1, 1) / m,
+            "OFFSET_CORNERS": (i + 0.5) * max(n - 1, 1) / m, "NEAREST_CENTRE": (2 * i + 1) * n // (2 * m),
         }[mode].clip(0, n - 1)  # fmt: skip
         low, high = (x.take(f(at).astype(int), axis) for f in (np.floor, np.ceil))
-        x = low if mode == "NEAREST" else low + (high - low) * _along(at % 1, x.ndim, axis)
+        x = low if "NEAREST" in mode else low + (high - low) * _along(at % 1, x.ndim, axis)
     return x
 
 
@@ -641,7 +641,9 @@ def _resize(x, shape, resized_dims, interpolation_mode, sampling_mode) -> Array:
         m or n
         for m, n in zip(shape[-int(resized_dims) :], x.shape[-int(resized_dims) :], strict=False)
     ]
-    return _resample(x, sizes, sampling_mode if interpolation_mode == "LINEAR" else "NEAREST")
+    # By Apple's own tests, this op takes the sample under each pixel's centre, unlike the older ones.
+    mode = sampling_mode if interpolation_mode == "LINEAR" else "NEAREST_CENTRE"
+    return _resample(x, sizes, mode)
 
 
 def _resize_to(x, target_size_height, target_size_width, sampling_mode="NEAREST") -> Array:
