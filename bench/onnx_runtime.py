@@ -100,9 +100,9 @@ def write_files(case: Case, work: Path) -> dict[str, Path]:
     for setting in PEER_SETTINGS if case.has_peer else ():
         files[f"peer, {setting}"] = work / f"peer-{setting}.onnx"
         peer("onnxruntime_quantize", files["float"], files[f"peer, {setting}"], setting)
-    for scheme in ("int8", "int4"):
-        files[scheme] = work / f"{scheme}.onnx"
-        ours("compress", files["float"], "-o", files[scheme], "--scheme", scheme, repeats=1)
+    for options in ("int8", "int8 --round-rows", "int4"):
+        output = files[options] = work / f"{options.replace(' ', '')}.onnx"
+        ours("compress", files["float"], "-o", output, "--scheme", *options.split(), repeats=1)
     return files
 
 

@@ -134,19 +134,19 @@ def test_a_file_of_another_kind_is_called_what_it_is(name, content, kind):
 
 
 def test_an_architecture_that_we_do_not_build():
-    Path("whisper").mkdir()
-    shutil.copy(IN, "whisper/model.safetensors")
-    Path("whisper/config.json").write_text('{"model_type": "whisper"}')
+    Path("wav2vec2").mkdir()
+    shutil.copy(IN, "wav2vec2/model.safetensors")
+    Path("wav2vec2/config.json").write_text('{"model_type": "wav2vec2"}')
     np.savez("x.npz", x=weight(2, 64))
     for command in (
-        ["convert", "whisper", "-o", "o.mlpackage"],
-        ["sweep", "whisper", "-o", "out", "--format", "onnx"],
-        ["compress", "whisper", "-o", OUT, "--calibrate", "x.npz"],
-        ["run", "whisper"],
-        ["verify", "whisper", ENCODER],
+        ["convert", "wav2vec2", "-o", "o.mlpackage"],
+        ["sweep", "wav2vec2", "-o", "out", "--format", "onnx"],
+        ["compress", "wav2vec2", "-o", OUT, "--calibrate", "x.npz"],
+        ["run", "wav2vec2"],
+        ["verify", "wav2vec2", ENCODER],
     ):
         message = refusal(*command)
-        assert all(word in message for word in ('"whisper" model', "Parakeet", "ONNX"))
+        assert all(word in message for word in ('"wav2vec2" model', "Parakeet", "ONNX"))
         assert "--mlp" not in message
 
 

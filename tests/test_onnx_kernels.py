@@ -89,9 +89,10 @@ def largest_float_constant(graph):
     "scheme",
     ["int8", "int8-asym", "int8-tensor", "int8-b32", "int4", "int4-channel-asym", "ternary"],
 )
-def test_kernels_compute_with_the_weights_that_we_report(scheme, opset):
+@pytest.mark.parametrize("options", [[], ["--round-rows"]], ids=["blocks", "rows"])
+def test_kernels_compute_with_the_weights_that_we_report(scheme, opset, options):
     source = every_layer(opset)
-    result = compress(source, "--scheme", scheme)
+    result = compress(source, "--scheme", scheme, *options)
     assert sum(tensor["changed"] for tensor in result["tensors"]) == 10
     expected = run_onnx(with_decoded_weights(source), INPUTS)
     for optimize in (False, True):
@@ -103,6 +104,8 @@ def test_kernels_compute_with_the_weights_that_we_report(scheme, opset):
 def test_by_default_no_weight_is_floats_in_memory():
     assert "in memory" in run("compress", every_layer(), "-o", OUT, "--scheme", "lut4").stdout
     assert compress(every_layer())["float_bytes_in_memory"] == 0
+    assert [node.op_type for node in as_loaded(OUT).node].count("MatMulNBits") == 6
+    assert compress(every_layer(), "--round-rows")["float_bytes_in_memory"] == 0
     graph = as_loaded(OUT)
     assert largest_float_constant(graph) <= 200 * 4  # the scales of the tied table's blocks
     loaded = [node.op_type for node in graph.node]
@@ -111,8 +114,18 @@ def test_by_default_no_weight_is_floats_in_memory():
     assert ops(OUT).count("QuantizeLinear") == 4  # two products share an input
 
 
-def test_products_need_only_standard_ops():
-    result = compress(save(LINEAR, w=weight(256, 128)))
+def test_without_data_one_large_channel_spoils_only_its_own_block():
+    w, x = weight(256, 128), weight(8, 256, seed=1)
+    w[0], x[:, 0] = 0, x.std() * 100
+    errors = []
+    for options in ([], ["--round-rows"]):
+        compress(save(LINEAR, w=w), *options)
+        errors.append(relative_error(run_onnx(OUT, {"x": x})["y"], x @ w))
+    assert errors[0] < errors[1] / 2
+
+
+def test_products_by_rows_need_only_standard_ops():
+    result = compress(save(LINEAR, w=weight(256, 128)), "--round-rows")
     assert "MatMulInteger" in ops(OUT)
     assert result["minimum_os"] == "opset 17"
 
@@ -129,7 +142,7 @@ def test_no_activation_is_rounded_on_request_or_after_a_conversion(option, schem
 
 
 def test_a_conversion_keeps_the_codes_and_the_kernels():
-    compress(every_layer())
+    compress(every_layer(), "--round-rows")
     run("convert", OUT, "-o", "again.onnx")
     assert largest_error(run_onnx("again.onnx", INPUTS), run_onnx(OUT, INPUTS)) < 1e-6
     stored = {t.name: t for t in onnx.load("again.onnx").graph.initializer}
@@ -139,7 +152,7 @@ def test_a_conversion_keeps_the_codes_and_the_kernels():
 
 
 def test_a_row_depends_on_no_other():
-    compress(save(LINEAR, w=weight(256, 128)))
+    compress(save(LINEAR, w=weight(256, 128)), "--round-rows")
     x = weight(5, 256) * np.float32([[1], [1e-12], [1e12], [0], [np.nan]])
     together = run_onnx(OUT, {"x": x})["y"]
     for row in range(4):
@@ -151,7 +164,10 @@ def test_a_row_depends_on_no_other():
     assert run_onnx(OUT, {"x": x[:0]})["y"].shape == (0, 128)
 
 
-def test_branches_round_their_own_inputs_and_fp16_stays_fp16():
+@pytest.mark.parametrize(
+    ("options", "kernel"), [([], "MatMulNBits"), (["--round-rows"], "MatMulInteger")]
+)
+def test_branches_round_their_own_inputs_and_fp16_stays_fp16(options, kernel):
     text = """g (float16[2, 256] x, bool flag) => (float16[2, 128] y) {
         chosen = If(flag) <then_branch = a () => (float16[2, 128] r) { r = MatMul(x, u) },
                            else_branch = b () => (float16[2, 128] s) { s = MatMul(x, v) }>
@@ -161,8 +177,8 @@ def test_branches_round_their_own_inputs_and_fp16_stays_fp16():
     }"""
     u, v = (weight(256, 128, seed=seed).astype(np.float16) for seed in (1, 2))
     source = save(text, u=u, v=v, w=weight(256, 128))
-    compress(source)
-    assert ops(OUT).count("MatMulInteger") == 3
+    compress(source, *options)
+    assert ops(OUT).count(kernel) == 3
     for flag in (True, False):
         inputs = {"x": weight(2, 256).astype(np.float16), "flag": np.array(flag)}
         assert largest_error(run_onnx(OUT, inputs), run_onnx(source, inputs)) < 0.03
@@ -178,8 +194,9 @@ def saturating_cases():
     source = save(LINEAR, w=w)
     jobs = {
         "default.onnx": ["compress", source],
+        "rows.onnx": ["compress", source, "--round-rows"],
         "fitted.onnx": ["compress", source, "--scheme", "int8", "--calibrate", "data.npz"],
-        "asymmetric.onnx": ["compress", source, "--scheme", "int8-asym"],
+        "asymmetric.onnx": ["compress", source, "--scheme", "int8-asym", "--round-rows"],
         "blocks.onnx": ["compress", source, "--scheme", "int8-b32"],
         "kept.onnx": ["convert", "others.onnx"],
     }
@@ -198,7 +215,7 @@ def test_no_pair_of_codes_can_saturate():
             for optimize in (False, True):
                 actual = run_onnx(path, {"x": rows}, optimize)["y"]
                 assert relative_error(actual, expected[: len(rows)]) < 0.01, path
-    for path in ("default.onnx", "fitted.onnx"):
+    for path in ("rows.onnx", "fitted.onnx"):
         [codes] = (t for t in onnx.load(path).graph.initializer if t.name == "w.q")
         steps = onnx.numpy_helper.to_array(codes).astype(int)
         assert np.abs(steps[::2] + steps[1::2]).max() <= 128

@@ -28,7 +28,7 @@ ENCODER = DIGITS / "digits_encoder.mlpackage"
 )
 def test_every_option_of_the_command_line_is_a_keyword(command):
     help_text = run(command, "--help").stdout.partition("Examples:")[0]
-    flags = set(re.findall(r"^ +(?:-\w, +)?--([a-z-]+)", help_text, re.MULTILINE))
+    flags = set(re.findall(r"^ +(?:-\w, +)?--([a-z0-9-]+)", help_text, re.MULTILINE))
     function = getattr(snugfit, command)
     options = getattr(
         _option_types, re.search(r"\[(\w+)\]", function.__annotations__["options"])[1]

@@ -371,8 +371,9 @@ def test_a_conversion_that_fails_on_its_inputs_is_refused():
     )
     np.savez("data.npz", x=normal(20, 32))
     command = "convert", "in.onnx", "-o", "out.onnx", "--precision", "float16", *DATA
-    assert "--max-error" in refusal(*command, status=1)
-    run(*command, "--max-error", 0.5)
+    assert "--max-error" in refusal(*command, "--no-check", status=1)
+    run(*command, "--no-check", "--max-error", 0.5)
+    run(*command)  # the trial repairs it
 
 
 def test_integer_tensors_of_checkpoints_must_be_equal():

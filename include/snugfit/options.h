@@ -34,6 +34,7 @@ struct Options {
   bool standard_ops = false;
   bool static_functions = false;
   bool weight_only = false;
+  bool round_rows = false;
   bool no_simplify = false;
   bool dry_run = false;
   bool in_place = false;

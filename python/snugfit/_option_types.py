@@ -60,11 +60,14 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """Give an .mlpackage one function for each size that --shape lists (iOS 18)."""
     weight_only: bool
     """Round no activations in an .onnx; most weights are then floats in memory."""
+    round_rows: bool
+    """ONNX: the fastest 8-bit kernels, even with no data to show that they are safe."""
     no_simplify: bool
     """Convert the graph without folding or fusing."""
     no_check: bool
-    float16_io: bool
     """Skip the trial run of a conversion to fp16."""
+    float16_io: bool
+    """Make float inputs and outputs fp16 too."""
     dry_run: bool
     """Give exact sizes and write nothing."""
     inputs: Data

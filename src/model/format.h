@@ -24,6 +24,7 @@ struct FormatSettings {
   bool standard_ops = false;
   bool static_functions = false;
   bool weight_only = false;
+  bool round_rows = false;
 };
 
 /// How a format takes a Graph. The graph arrives simplified, fused, narrowed to `precision` and

@@ -92,6 +92,12 @@ FloatRun::FloatRun(Graph graph, const Model& model, FittedSamples samples, Fitte
     walker.keep_first(held);
     held_out_.outputs = finish(walker);
   });
+  // Only held-out samples went through the last layer, which may not take one that gave it no rows.
+  for (size_t i = held; !activations_.empty() && i < samples_.size(); ++i) {
+    if (activations_.back()[i].count() > 0) continue;
+    Walker walker(graph_, {samples_[i]});
+    naming_samples({names_[i]}, [&] { finish(walker); });
+  }
   if (held == 0) probes_ = probes();
   const OutputKinds kinds(&graph_);
   for (const auto& [name, value] : (probes_ ? *probes_ : held_out_).outputs.front())

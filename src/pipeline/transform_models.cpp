@@ -65,16 +65,20 @@ void transform_model(size_t index, Inputs& inputs, const WriteRequest& request,
       graph, observe(graph, inputs.fitting_samples(index, graph), monitor.progress));
   // Only a format that keeps its ops can choose a kernel for each layer.
   if (!prepared.format.lowering.keeps_ops()) transform.float_activations.clear();
-  if (transform.empty()) return;
-  apply(transform, graph);
-  set_float_activations(graph, transform.float_activations);
-  prepared.source = with_graph(std::move(graph), source);
-  Converted converted = model_for_format(prepared.source, prepared.format, request);
-  prepared.model = converted.model;
-  inputs.float16[index] = std::move(converted.float16);
-  prepared.writer = prepared.format.writer(prepared.model, request.settings);
-  prepared.statistics = StatisticsCache(prepared.model);
-  prepared.evened = {transform.evened_layers, std::ssize(transform.float_activations)};
+  if (!transform.empty()) {
+    apply(transform, graph);
+    set_float_activations(graph, transform.float_activations);
+    prepared.source = with_graph(std::move(graph), source);
+    Converted converted = model_for_format(prepared.source, prepared.format, request);
+    prepared.model = converted.model;
+    inputs.float16[index] = std::move(converted.float16);
+    prepared.statistics = StatisticsCache(prepared.model);
+    prepared.evened = {transform.evened_layers, std::ssize(transform.float_activations)};
+  }
+  // The data has shown which layers can have whole rows of activations rounded.
+  FormatSettings settings = request.settings;
+  settings.round_rows = true;
+  prepared.writer = prepared.format.writer(prepared.model, settings);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ namespace {
 constexpr const char* kRecordKey = "snugfit.weights";
 constexpr int kVersion = 3;
 /// In the order of `Ops`.
-constexpr std::array<std::string_view, 3> kOpsNames{"fastest", "weight-only", "standard"};
+constexpr std::array<std::string_view, 4> kOpsNames{"fastest", "blocks", "weight-only", "standard"};
 
 DType float_type(const SortedJson& name) {
   const std::optional<DType> dtype = dtype_named(name.get<std::string>());
@@ -147,7 +147,7 @@ Ops read_ops(const SortedJson& record, const PackedWeights& weights, const Graph
   const bool suits_kernel = std::ranges::any_of(weights, [](const auto& entry) {
     return entry.second.kernel_block() > 0 && entry.second.encoding().layout.shape().size() == 2;
   });
-  return suits_kernel && !uses_runtime_domain(graph) ? Ops::Standard : Ops::Fastest;
+  return suits_kernel && !uses_runtime_domain(graph) ? Ops::Standard : Ops::Blocks;
 }
 
 StoredWeights undo(Graph& graph, const SortedJson& record) {

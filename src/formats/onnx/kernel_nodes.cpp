@@ -130,7 +130,7 @@ std::string KernelNodes::block_product(const GraphLayer& layer, WeightDecoder& w
                                      {"N", layer.outputs()},
                                      {"bits", int64_t{encoding.scheme.bits}},
                                      {"block_size", block},
-                                     {"accuracy_level", int64_t{ops_ == Ops::Fastest ? 4 : 0}}});
+                                     {"accuracy_level", int64_t{ops_ < Ops::WeightOnly ? 4 : 0}}});
   move_to_runtime_domain(builder.nodes.back(), builder.graph(), compute_type(layer));
   return product;
 }

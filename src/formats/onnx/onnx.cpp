@@ -23,19 +23,21 @@
 namespace snugfit::onnx_format {
 namespace {
 
-/// In the metadata of a graph that was read from a file with --standard-ops or --weight-only, until
+/// In the metadata of a graph that was read from a file with other ops than the usual ones, until
 /// it is written.
+constexpr const char* kRoundRowsKey = "snugfit.round_rows";
 constexpr const char* kStandardOpsKey = "snugfit.standard_ops";
 constexpr const char* kWeightOnlyKey = "snugfit.weight_only";
 
 /// What an earlier job chose for the weights' layers, and later ones keep.
 struct KeptChoices {
-  Ops ops = Ops::Fastest;
+  Ops ops = Ops::Blocks;
   std::set<std::string> exact_inputs;
 };
 
 KeptChoices take_choices(Graph& graph) {
   KeptChoices choices{.exact_inputs = take_float_activations(graph)};
+  if (graph.metadata.erase(kRoundRowsKey) > 0) choices.ops = Ops::Fastest;
   if (graph.metadata.erase(kWeightOnlyKey) > 0) choices.ops = Ops::WeightOnly;
   if (graph.metadata.erase(kStandardOpsKey) > 0) choices.ops = Ops::Standard;
   return choices;
@@ -84,6 +86,7 @@ std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settin
     merge_tied_tables(plain, aliases);
   }
   const std::map<std::string, int64_t> float_bytes = store_fake_quantized_codes(plain);
+  if (stored.ops == Ops::Fastest) plain.metadata[kRoundRowsKey];
   if (stored.ops == Ops::Standard) plain.metadata[kStandardOpsKey];
   if (stored.ops == Ops::WeightOnly) plain.metadata[kWeightOnlyKey];
   set_float_activations(plain, stored.exact_inputs);
@@ -239,6 +242,7 @@ std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   const auto own = std::static_pointer_cast<const OnnxModel>(std::move(model));
   Graph graph = own->graph();
   KeptChoices choices = take_choices(graph);
+  if (settings.round_rows && choices.ops == Ops::Blocks) choices.ops = Ops::Fastest;
   if (settings.weight_only) choices.ops = std::max(choices.ops, Ops::WeightOnly);
   if (settings.standard_ops) choices.ops = Ops::Standard;
   return std::make_unique<OnnxWriter>(
@@ -266,7 +270,7 @@ Format format() {
           .writer = writer,
           .has_graph = true,
           .lowering = {lower},
-          .options = {"standard_ops", "weight_only"}};
+          .options = {"round_rows", "standard_ops", "weight_only"}};
 }
 
 }  // namespace snugfit::onnx_format

@@ -88,19 +88,21 @@ Form WeightForms::form_of(const std::string& weight, const Reader& reader,
   if (reader.use == Use::Product && packed.kernel_block() > 0) return Form::BlockProduct;
   if (!packed.has_byte_codes() || layout.count() < kFewestWeights) return Form::Floats;
   if (reader.use == Use::Convolution) return opset_ >= 13 ? Form::DecodedEachRun : Form::Floats;
-  if (ops_ != Ops::Fastest || encoding.scale_columns() > 1 || layout.inputs() > kMostInputs ||
+  if (ops_ == Ops::WeightOnly || encoding.scale_columns() > 1 || layout.inputs() > kMostInputs ||
       exact_inputs_.contains(weight))
     return Form::Floats;
   if (reader.use == Use::Product) {
+    // Narrower weights lose more than any rounding of activations does.
+    if (scheme.bits < 8) return Form::IntegerProduct;
     // The input of a tied output layer may have huge channels, as GPT-2's has. They cannot be
     // evened out, since the look-up needs the weight as it is, so they are kept to their own
     // blocks.
     const auto [first, last] = readers_.equal_range(weight);
     const bool is_tied =
         std::any_of(first, last, [](const auto& entry) { return entry.second.use == Use::LookUp; });
-    return is_tied && scheme.bits == 8 && layout.inputs() % kActivationBlock == 0
-               ? Form::BlockProduct
-               : Form::IntegerProduct;
+    if ((is_tied || ops_ == Ops::Blocks) && layout.inputs() % kActivationBlock == 0)
+      return Form::BlockProduct;
+    return ops_ == Ops::Fastest ? Form::IntegerProduct : Form::Floats;
   }
   // That kernel takes one zero point for all channels.
   return reader.use == Use::Lstm && !scheme.asymmetric ? Form::IntegerLstm : Form::Floats;

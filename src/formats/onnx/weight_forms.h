@@ -13,7 +13,8 @@ namespace snugfit::onnx_format {
 
 /// The ops that a file may use for its compressed weights.
 enum class Ops : uint8_t {
-  Fastest,     ///< those that round activations too
+  Fastest,     ///< those that round whole rows of activations too
+  Blocks,      ///< as Fastest, but 8-bit products round activations in small blocks
   WeightOnly,  ///< none that round activations
   Standard,    ///< as WeightOnly, and only ops that any runtime has and folds
 };
