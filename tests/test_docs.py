@@ -60,6 +60,7 @@ def write_checkpoints(cohere, parakeet):
 
 def files_for_the_readme():
     write_checkpoints("cohere-transcribe", "unused")
+    seeded.save_whisper(seeded.whisper(), "whisper-base")
     shutil.copy("model.onnx", "flow.onnx")
     shutil.copy(ROOT / "examples/datapath/int8/ADC8.pt", "adder.pt")
     runpy.run_path(ROOT / "examples/datapath/tables.py")["write_tables"](Path("tables"))

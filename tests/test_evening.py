@@ -53,7 +53,7 @@ def has_own_scaling(path):
 
 @pytest.mark.parametrize("producer", PRODUCERS)
 def test_scales_go_into_the_layer_before(producer):
-    run("compress", model(PRODUCERS[producer]), "-o", "plain.onnx")
+    run("compress", model(PRODUCERS[producer]), "-o", "plain.onnx", "--round-rows")
     assert evened("out.onnx")["evening"]["layers"] >= 1
     assert error_of("out.onnx") < error_of("plain.onnx") / 4
     assert not has_own_scaling("out.onnx")
@@ -72,7 +72,7 @@ def test_a_residual_or_a_convolution_gets_a_scaling_of_its_own(result):
         [w] = (t for t in source.graph.initializer if t.name == "w")
         w.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(w).T[..., None], "w"))
         onnx.save(source, "in.onnx")
-    run("compress", "in.onnx", "-o", "plain.onnx")
+    run("compress", "in.onnx", "-o", "plain.onnx", "--round-rows")
     evened("out.onnx")
     assert has_own_scaling("out.onnx")
     assert error_of("out.onnx") < error_of("plain.onnx") / 3

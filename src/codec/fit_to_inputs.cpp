@@ -228,9 +228,8 @@ float choose_shrinkage(std::span<const WeightToFit> weights, const LayerInputs& 
   }
   float chosen = least_shrinkage(inputs.groups[0]);
   double least_error = HUGE_VAL;
-  // Steps below a few percent would be lost beside the floor.
-  for (float shrinkage = chosen; shrinkage < kMostShrinkage;
-       shrinkage = std::max(4 * shrinkage, 0.05F)) {
+  float shrinkage = chosen;
+  while (shrinkage < kMostShrinkage) {
     fitter.shrink(shrinkage);
     std::vector<double> errors(trials.size());
     parallel_for(std::ssize(trials), [&](int64_t i) {
@@ -241,6 +240,8 @@ float choose_shrinkage(std::span<const WeightToFit> weights, const LayerInputs& 
     if (!(error < least_error * kTolerance)) break;
     least_error = std::min(least_error, error);
     chosen = shrinkage;
+    // Steps below a few percent would be lost beside the floor.
+    shrinkage = std::max(4 * shrinkage, 0.05F);
   }
   return chosen;
 }
