@@ -15,6 +15,7 @@ import torch
 import snugfit
 from support import fastconformer as fc
 from support import seeded_recognizers as seeded
+from support import toy_recognizers as toy
 from support.cli import DIGITS, ROOT
 from support.hard_values import weight
 from support.onnx_graphs import save
@@ -81,7 +82,16 @@ def files_for_layouts():
     seeded.save_whisper(seeded.whisper(), "whisper-base")
 
 
+def files_for_recognizers():
+    for folder in ("recognizer", "speech"):
+        shutil.rmtree(folder)
+    seeded.save_whisper(seeded.whisper(), "whisper-base")
+    toy.write_ctc("recognizer")
+    toy.write_speech("speech", clips=12)
+
+
 OWN_FILES = {
+    "recognizers": files_for_recognizers,
     "layouts": files_for_layouts,
     "README": files_for_the_readme,
     "coreml-export": files_for_exporting,

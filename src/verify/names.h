@@ -1,3 +1,0 @@
-#pragma once
-
-#include "model/port_names.h"
