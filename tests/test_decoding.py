@@ -147,7 +147,9 @@ def test_a_trained_model_hears_what_is_said_in_a_long_clip_too(name):
     folder = snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt"])
     clips = speech_corpora.readings()[:5]
     pause = np.zeros(24_000, np.float32)
-    speech_corpora.write_folder([speech_corpora.telephone_prompts("fr")[3]], "speech")
+    # whisper-tiny takes the shortest prompts for Portuguese, in transformers too.
+    prompts = [clip for clip in speech_corpora.telephone_prompts("fr") if "maintenant" in clip.text]
+    speech_corpora.write_folder([min(prompts, key=lambda clip: abs(len(clip.text) - 70))], "speech")
     long = np.concatenate([part for clip in clips for part in (clip.audio(), pause)])
     assert len(long) > 30 * 16000
     soundfile.write("speech/long.wav", long, 16000)
