@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "graph/passes/narrow_to_float16.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/reorder_attention.h"
