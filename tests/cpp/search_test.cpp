@@ -44,7 +44,7 @@ TEST(Search, FillsABudgetUntilNoUpgradeFits) {
     RC_ASSERT(size_of(found) <= budget);
     for (size_t i = 0; i < choices.size(); ++i) {
       Selection wider = found;
-      RC_ASSERT(++wider[i] == choices[i].candidates.size() || size_of(wider) > budget);
+      if (++wider[i] < choices[i].candidates.size()) RC_ASSERT(size_of(wider) > budget);
     }
   });
 }
