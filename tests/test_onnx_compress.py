@@ -323,9 +323,6 @@ def test_real_models(name, scheme):
     assert result["bytes_after"] < result["bytes_before"] * (0.3 if scheme == "int8" else 0.19)
     expected, actual = (next(iter(run_onnx(path, samples[1]).values())) for path in (source, OUT))
     if name == "minilm":
-        assert relative_error(actual, expected) < (0.1 if scheme == "int8" else 0.35)
-        run("compress", source, "-o", OUT, "--scheme", scheme, "--weight-only")
-        [actual] = run_onnx(OUT, samples[1]).values()
         assert relative_error(actual, expected) < (0.05 if scheme == "int8" else 0.35)
     else:  # rounded durations shift a waveform, so only its length and loudness compare
         assert actual.size == pytest.approx(expected.size, rel=0.2)

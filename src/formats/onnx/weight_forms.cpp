@@ -104,8 +104,9 @@ Form WeightForms::form_of(const std::string& weight, const Reader& reader,
       return Form::BlockProduct;
     return ops_ == Ops::Fastest ? Form::IntegerProduct : Form::Floats;
   }
-  // That kernel takes one zero point for all channels.
-  return reader.use == Use::Lstm && !scheme.asymmetric ? Form::IntegerLstm : Form::Floats;
+  // That kernel rounds its whole input by one scale, and takes one zero point for all channels.
+  return reader.use == Use::Lstm && ops_ == Ops::Fastest && !scheme.asymmetric ? Form::IntegerLstm
+                                                                               : Form::Floats;
 }
 
 bool WeightForms::has_form(const std::string& weight, const Encoding& encoding, Form form) const {
