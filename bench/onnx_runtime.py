@@ -71,7 +71,7 @@ CASES = {
     "MiniLM": Case(onnx_models.minilm, lambda: texts(onnx_models.minilm_samples), "MSE"),
     "BERT-base": Case(onnx_models.bert, lambda: texts(onnx_models.bert_samples), "MSE"),
     "ViT": Case(device_models.vit, images, "KL"),
-    "whisper-base encoder": Case(device_models.whisper_base_encoder, windows, "MSE"),
+    "whisper-base encoder": Case(lambda: onnx_models.whisper_encoder("base"), windows, "MSE"),
     "SmolLM2": Case(device_models.smollm2, prompts, "KL"),
     "Parakeet TDT encoder": Case(device_models.parakeet_encoder, speech, "MSE"),
     "ResNet-50": Case(resnet50.resnet50, images, "KL", has_peer=False),
@@ -100,7 +100,7 @@ def write_files(case: Case, work: Path) -> dict[str, Path]:
     for setting in PEER_SETTINGS if case.has_peer else ():
         files[f"peer, {setting}"] = work / f"peer-{setting}.onnx"
         peer("onnxruntime_quantize", files["float"], files[f"peer, {setting}"], setting)
-    for options in ("int8", "int8 --round-rows", "int4"):
+    for options in ("int8", "int4"):
         output = files[options] = work / f"{options.replace(' ', '')}.onnx"
         ours("compress", files["float"], "-o", output, "--scheme", *options.split(), repeats=1)
     return files

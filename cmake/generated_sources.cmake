@@ -8,8 +8,12 @@ add_custom_command(
   DEPENDS src/formats/coreml/schema.proto)
 target_sources(snugfit_formats PRIVATE ${generated}/formats/coreml/schema.pb.cc)
 
-# The script that drives MNN's Python package, as a string literal.
-set(driver ${PROJECT_SOURCE_DIR}/src/engine/mnn_driver.py)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${driver})
-file(READ ${driver} driver_text)
-file(CONFIGURE OUTPUT ${generated}/engine/mnn_driver.inc CONTENT "R\"python(@driver_text@)python\"" @ONLY)
+# The scripts that drive runtimes through Python, as string literals with their shared part inlined.
+set(scripts ${PROJECT_SOURCE_DIR}/src/engine)
+file(READ ${scripts}/driver_channel.py channel_text)
+foreach(name apple_driver mnn_driver)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${scripts}/${name}.py ${scripts}/driver_channel.py)
+  file(READ ${scripts}/${name}.py driver_text)
+  string(REGEX REPLACE "from driver_channel import [^\n]*" "" driver_text "${driver_text}")
+  file(CONFIGURE OUTPUT ${generated}/engine/${name}.inc CONTENT "R\"python(@channel_text@@driver_text@)python\"" @ONLY)
+endforeach()

@@ -14,6 +14,7 @@ if(SKBUILD)
   set(package ${SNUGFIT_ONNXRUNTIME_PACKAGE})
   file(GLOB runtime_library ${package}/capi/libonnxruntime.*)
   install(FILES ${runtime_library} ${package}/LICENSE ${package}/ThirdPartyNotices.txt DESTINATION snugfit/runtime)
+  install(DIRECTORY ${SNUGFIT_LICENCES} DESTINATION snugfit)
 else()
   # Makes the build tree's python/ folder importable.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/snugfit)

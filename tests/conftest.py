@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 
 import pytest
 import torch
@@ -15,9 +16,15 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    unwanted = {"linux" if sys.platform == "darwin" else "macos"}
     if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+        unwanted.add("full")
+
+    def is_unwanted(item):
+        return any(marker.name in unwanted for marker in item.iter_markers())
+
+    config.hook.pytest_deselected(items=list(filter(is_unwanted, items)))
+    items[:] = [item for item in items if not is_unwanted(item)]
 
 
 @pytest.fixture(autouse=True)

@@ -153,6 +153,7 @@ def test_groups_whose_moments_would_take_gigabytes_are_rounded_plainly():
     assert result.calibration.layers == 1
 
 
+@pytest.mark.linux
 def test_memory_does_not_grow_with_the_samples():
     text = (
         "g (float[N, 64] x) => (float[N, 8] y) { h = MatMul(x, a)  r = Relu(h)  y = MatMul(r, w) }"

@@ -219,7 +219,7 @@ def test_the_summary():
 
 def test_names_cannot_drive_the_terminal():
     save_file({"\x1b[2Jw": weight(2, 2)}, IN)
-    assert "\x1b" not in run("inspect", IN).stdout
+    assert "\x1b" not in run("inspect", IN, "--tensors").stdout
     assert "\x1b[2Jw" in by_name(report("inspect", IN))
 
 
@@ -261,6 +261,7 @@ def test_ctrl_c_leaves_no_trace():
     assert contents(Path()) == before
 
 
+@pytest.mark.linux
 def test_a_large_palette_needs_little_memory():
     save_file({"w": np.tile(weight(256, 4096), (16, 1))}, IN)
 
@@ -269,3 +270,24 @@ def test_a_large_palette_needs_little_memory():
 
     run("compress", IN, "-o", OUT, "--scheme", "lut8", "--threads", 2, preexec_fn=cap_memory)
     assert size_of(OUT) < 4096 * 4096 * 1.01
+
+
+def test_inspect_lists_tensors_only_on_request():
+    package = DIGITS / "digits_encoder.mlpackage"
+    name = max(report("inspect", package)["tensors"], key=lambda tensor: tensor["bytes"])["name"]
+    summary, whole = (run("inspect", package, *flags).stdout for flags in ([], ["--tensors"]))
+    assert summary.index("encoding") < summary.index("inputs")
+    assert name not in summary
+    assert name in whole.removeprefix(summary)
+
+
+def test_help_is_grouped_by_purpose():
+    text = run("compress", "--help").stdout
+    words = (
+        "How weights are stored:",
+        "--scheme",
+        "The output:",
+        "--format",
+        "Running and checking:",
+    )
+    assert list(map(text.index, words)) == sorted(map(text.index, words))

@@ -40,7 +40,7 @@ def test_a_message_that_quotes_bytes_is_still_text():
     with pytest.raises(snugfit.Error, match="malformed"):
         snugfit.inspect("in.safetensors")
     snugfit.save({"\x9b2J": weight(4, 4)}, "in.safetensors")
-    assert "\\x9b2J" in run("inspect", "in.safetensors").stdout
+    assert "\\x9b2J" in run("inspect", "in.safetensors", "--tensors").stdout
 
 
 def test_mnn_ops_that_all_share_one_long_vector():

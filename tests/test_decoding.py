@@ -18,6 +18,8 @@ from support import speech_corpora
 from support.cli import refusal, report, run
 from support.real_inputs import speech_windows
 
+pytestmark = pytest.mark.linux  # the speech comes from Debian's packages
+
 SPEECH = "--inputs", "speech"
 FORMS = {
     "checkpoint": None,

@@ -112,6 +112,7 @@ def test_cohere_exports_to_onnx_and_runs_from_its_checkpoint(cohere):
     assert cohere_error(cohere, sample, snugfit.run("in", sample)["hidden_states"]) < 1e-4
 
 
+@pytest.mark.linux
 def test_both_export_to_mnn(cohere, parakeet):
     run("convert", cohere.save(Path("cohere")), "-o", "cohere.mnn")
     sample = fc.cohere_sample(1001)
@@ -133,6 +134,7 @@ def test_compress_converts_in_one_pass_and_knows_the_checkpoints_names(cohere):
 
 
 @pytest.mark.parametrize(("precision", "source"), [("float32", "in.nemo"), ("float16", "in")])
+@pytest.mark.linux
 def test_parakeet_matches_from_the_shortest_audio_to_the_longest(parakeet, precision, source):
     (fc.save_nemo if source.endswith("nemo") else fc.save_parakeet)(parakeet, Path(source))
     run("convert", source, "-o", "out/", "--format", "mlpackage", "--precision", precision)
@@ -152,6 +154,7 @@ def test_parakeet_matches_from_the_shortest_audio_to_the_longest(parakeet, preci
         ).all()
 
 
+@pytest.mark.linux
 def test_the_parakeet_folder_is_verified_and_swept(parakeet):
     fc.save_parakeet(parakeet, Path("in"))
     np.savez("sample.npz", **fc.parakeet_sample(speech(20_000), 32_000))
@@ -180,6 +183,7 @@ def test_a_parakeet_folder_of_another_length_is_verified(parakeet):
     assert report("verify", "in", "out", *shape)["passed_units"] == 2
 
 
+@pytest.mark.linux
 def test_parakeet_in_one_file_maps_audio_to_log_probabilities(parakeet):
     run("convert", fc.save_parakeet(parakeet, Path("in")), "-o", "out.onnx")
     outputs = run_onnx("out.onnx", fc.parakeet_sample(speech(20_000)))

@@ -14,12 +14,14 @@ import numpy as np
 import pytest
 
 from oracle import mlpackage_oracle as oracle
-from support import boopit_reference
+from support import boopit_reference, clients, speech_corpora
 from support import fastconformer as fc
 from support.architecture_exports import Export
+from support.cache import pip_install_into
 from support.cli import DIGITS, ROOT, contents
 from support.coreml_export import error, judge
 from support.pocket_tts import pocket_tts
+from support.trained_recognizers import checkpoint
 
 pytestmark = pytest.mark.full
 
@@ -45,7 +47,7 @@ def call(*command, **environment):
     return done.stdout
 
 
-def do_the_five_jobs(snugfit):
+def do_the_five_jobs(snugfit, **environment):
     """Each result is judged by its own runtime or loader, from the tests' environment."""
     assert "int4_linear" in call(snugfit, "sweep", DIGITS, "-o", "out")
     assert oracle.check(Path("out/int4_linear/digits_encoder.mlpackage")) == []
@@ -61,7 +63,7 @@ def do_the_five_jobs(snugfit):
 
     flow = pocket_tts("tiny") / "flow_lm_flow.onnx"
     call(snugfit, "compress", flow, "-o", "flow.mnn", "--scheme", "int8-asym")
-    assert "low memory" in call(snugfit, "verify", flow, "flow.mnn")
+    assert "low memory" in call(snugfit, "verify", flow, "flow.mnn", **environment)
 
     unit = ROOT / "examples/datapath/int8/SIB.pt"
     call(snugfit, "compress", unit, "-o", "unit.boopit", "--scheme", "ternary", "--max-size", "1MB")
@@ -73,10 +75,18 @@ def do_the_five_jobs(snugfit):
     assert "PASSED" in call(snugfit, "verify", unit, *check)
 
 
+def ship_whisper(snugfit):
+    call(snugfit, "compress", checkpoint("whisper-base"), "-o", "app", "--layout", "sherpa-onnx")
+    clip = speech_corpora.readings()[1]
+    [heard] = clients.decode_in_sherpa(clients.load_in_sherpa("app"), [clip.audio()])
+    assert speech_corpora.word_errors(clip.text, heard.text) <= 1
+
+
 def install(location):
     call(PYTHON, "-m", "venv", "venv")
     call("venv/bin/pip", "install", f"snugfit[mnn] @ {location}")
     do_the_five_jobs("venv/bin/snugfit")
+    ship_whisper("venv/bin/snugfit")
     loaded = call("venv/bin/python", "-c", "import snugfit; print(open('/proc/self/maps').read())")
     assert "/snugfit/env-" not in loaded
     # A dependency on `onnxruntime` would overwrite the files of a user's `onnxruntime-gpu`.
@@ -98,15 +108,10 @@ def test_the_wheel():
     shutil.rmtree("venv")
 
 
-def install_into(folder, requirement):
-    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, requirement)
-    return folder
-
-
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """A folder with the wheel for the tests' own Python, which has conda-forge's PyTorch."""
-    return install_into(tmp_path_factory.mktemp("site"), build_wheel(sys.executable))
+    return pip_install_into(tmp_path_factory.mktemp("site"), build_wheel(sys.executable))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +146,10 @@ assert snugfit.verify("{DIGITS}/digits_encoder.mlpackage", "digits.mlpackage")
     assert shared == []
 
 
-def test_the_wheel_has_the_licence_of_the_runtime_that_it_carries(site):
+def test_the_wheel_has_the_licences_of_what_it_carries(site):
+    for library in ("libsndfile", "soxr"):
+        texts = b"".join(filter(None, contents(site / "snugfit/licences" / library).values()))
+        assert b"Lesser General Public" in texts.title()
     runtime = site / "snugfit/runtime"
     assert (runtime / f"libonnxruntime.so.{version('onnxruntime')}").exists()
     assert "Microsoft" in (runtime / "LICENSE").read_text()
@@ -158,7 +166,7 @@ def files_left_at_home(*command, **environment):
 
 
 def test_nothing_reports_usage(site):
-    reporting = install_into(Path("reporting").absolute(), REPORTING_ONNXRUNTIME)
+    reporting = pip_install_into(Path("reporting").absolute(), REPORTING_ONNXRUNTIME)
     [library] = reporting.glob("onnxruntime/capi/libonnxruntime.*")
     source = BERT.path()
     python = sys.executable, "-B", "-c"
@@ -194,3 +202,5 @@ def test_find_package():
     call(cmake, "--build", "user")
     assert "int4" in call("user/shrink", DIGITS / "digits_encoder.mlpackage", "small.mlpackage")
     assert "iOS 18" in call("prefix/bin/snugfit", "inspect", "small.mlpackage")
+    do_the_five_jobs("prefix/bin/snugfit", SNUGFIT_PYTHON=sys.executable)
+    ship_whisper("prefix/bin/snugfit")

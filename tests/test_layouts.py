@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from coremltools.proto.FeatureTypes_pb2 import ArrayFeatureType
-from huggingface_hub import snapshot_download
 
 from support import clients, speech_corpora
 from support import fastconformer as fc
@@ -17,6 +16,9 @@ from support.cli import DIGITS, refusal, report, run
 from support.coreml_export import error, judge
 from support.onnx_node_cases import run_onnx
 from support.real_inputs import speech_windows
+from support.trained_recognizers import RECOGNIZERS, checkpoint
+
+pytestmark = pytest.mark.linux  # the speech comes from Debian's packages
 
 SHERPA, FLUID = ("--layout", "sherpa-onnx"), ("--layout", "fluidaudio")
 
@@ -191,16 +193,10 @@ def test_what_a_client_cannot_load_is_refused():
     assert "writes a folder" in refusal("convert", "ctc", "-o", "app.onnx", *SHERPA)
 
 
-def trained(name):
-    return snapshot_download(name, allow_patterns=["*.json", "*.safetensors"])
-
-
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "name", ["nvidia/parakeet-tdt-0.6b-v3", "nvidia/parakeet-ctc-0.6b", "openai/whisper-base"]
-)
+@pytest.mark.parametrize("name", RECOGNIZERS)
 def test_sherpa_transcribes_speech_with_trained_models(name):
-    run("compress", trained(name), "-o", "app", *SHERPA)
+    run("compress", checkpoint(name), "-o", "app", *SHERPA)
     readings = speech_corpora.readings()[1:4]
     results = clients.decode_in_sherpa(clients.load_in_sherpa("app"), [c.audio() for c in readings])
     assert speech_corpora.word_error_rate(readings, [result.text for result in results]) < 0.2
@@ -208,7 +204,7 @@ def test_sherpa_transcribes_speech_with_trained_models(name):
 
 @pytest.mark.full
 def test_fluidaudios_steps_transcribe_speech_with_the_trained_parakeet():
-    result = report("compress", trained("nvidia/parakeet-tdt-0.6b-v3"), "-o", "app", *FLUID)
+    result = report("compress", checkpoint("parakeet-tdt-0.6b-v3"), "-o", "app", *FLUID)
     assert "fluidaudio takes" not in json.dumps(result)
     assert fluidaudio_ports("app", "JointDecisionv3")["top_k_ids"] == ("INT32", 1, 1, 1, 64)
     clip = speech_corpora.readings()[1]

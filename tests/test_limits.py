@@ -134,6 +134,7 @@ def cap():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.linux
 def test_past_a_limit(case):
     write, cause = CASES[case]
     write()
@@ -142,6 +143,7 @@ def test_past_a_limit(case):
     assert cause in message
 
 
+@pytest.mark.linux
 def test_a_constant_that_would_fill_the_memory_is_not_folded():
     text = "g (float[1] x) => (float[] y) { c = ConstantOfShape(s)  r = Range(a, b, d) y = Sum(x, c, r) }"
     save(text, s=np.int64([2**36]), a=np.float32(0), b=np.float32(2**36), d=np.float32(1))

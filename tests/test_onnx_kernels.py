@@ -89,7 +89,7 @@ def largest_float_constant(graph):
     "scheme",
     ["int8", "int8-asym", "int8-tensor", "int8-b32", "int4", "int4-channel-asym", "ternary"],
 )
-@pytest.mark.parametrize("options", [[], ["--round-rows"]], ids=["blocks", "rows"])
+@pytest.mark.parametrize("options", [[], ["--round-rows"]], ids=["default", "rows"])
 def test_kernels_compute_with_the_weights_that_we_report(scheme, opset, options):
     source = every_layer(opset)
     result = compress(source, "--scheme", scheme, *options)
@@ -107,7 +107,7 @@ def test_products_and_tables_are_no_floats_in_memory():
     [lstm] = (node for node in onnx.load("in.onnx").graph.node if node.op_type == "LSTM")
     lstm_weights = sum(np.prod(by_name(result)[name]["shape"]) for name in lstm.input[1:3])
     assert result["float_bytes_in_memory"] == 4 * lstm_weights
-    assert [node.op_type for node in as_loaded(OUT).node].count("MatMulNBits") == 6
+    assert [node.op_type for node in as_loaded(OUT).node].count("MatMulIntegerToFloat") == 5
     assert compress(every_layer(), "--round-rows")["float_bytes_in_memory"] == 0
     graph = as_loaded(OUT)
     assert largest_float_constant(graph) <= 200 * 4  # the scales of the tied table's blocks
@@ -117,18 +117,70 @@ def test_products_and_tables_are_no_floats_in_memory():
     assert ops(OUT).count("QuantizeLinear") == 4  # two products share an input
 
 
-def test_without_data_one_large_channel_spoils_only_its_own_block():
-    w, x = weight(256, 128), weight(8, 256, seed=1)
-    w[0], x[:, 0] = 0, x.std() * 100
+def test_without_data_one_large_channel_does_not_drown_the_others():
+    w, x = weight(256, 128), weight(64, 256, seed=1)
+    x[:, 0] = x.std() * 100
     errors = []
     for options in ([], ["--round-rows"]):
         compress(save(LINEAR, w=w), *options)
-        errors.append(relative_error(run_onnx(OUT, {"x": x})["y"], x @ w))
+        errors.append(relative_error(run_onnx(OUT, {"x": x})["y"], x @ snugfit.load(OUT)["w"]))
     assert errors[0] < errors[1] / 2
 
 
+@pytest.mark.parametrize("opset", [11, 14])
+@pytest.mark.parametrize("shape", [(256,), (0, 256), (2, 0, 256), (2, 3, 1, 256)])
+def test_inputs_of_any_rank_are_rotated(opset, shape):
+    axes = [f"a{axis}" for axis in range(len(shape) - 1)]
+    ports = [", ".join([*axes, str(size)]) for size in (256, 128)]
+    text = "g (float[{}] x) => (float[{}] y) {{ y = MatMul(x, w) }}".format(*ports)
+    compress(save(text, opset=opset, w=weight(256, 128)))
+    x = np.float32(np.random.default_rng(0).normal(size=shape))
+    expected = x @ weight(256, 128)
+    actual = run_onnx(OUT, {"x": x})["y"]
+    np.testing.assert_allclose(actual, expected, atol=0.03 * np.abs(expected).max(initial=0))
+    assert actual.shape == expected.shape
+
+
+@pytest.mark.parametrize("name", ["other.mnn", "other.mlpackage"])
+def test_rotated_weights_are_rounded_again_for_another_format(name):
+    compress(save(LINEAR, w=weight(256, 128)))
+    result = report("convert", OUT, "-o", name, "--shape", "N=4")
+    assert "rounded again" in result["warnings"][0]
+    assert result["bits_per_weight"] < 8.5
+    assert report("verify", "in.onnx", name)["error"] < 0.03
+
+
+@pytest.mark.parametrize("option", ["--weight-only", "--standard-ops"])
+def test_rotated_weights_are_turned_back_if_no_kernel_reads_them(option):
+    source = every_layer()
+    compress(source)
+    run("convert", OUT, "-o", "again.onnx", option)
+    expected = run_onnx(with_decoded_weights(source), INPUTS)
+    assert largest_error(run_onnx("again.onnx", INPUTS), expected) < 1e-5
+
+
+def test_a_rotated_weight_is_fitted_in_its_own_basis():
+    mixing = weight(8, 256, seed=2)
+    np.savez("data.npz", x=weight(2048, 8, seed=3) @ mixing)
+    source, x = save(LINEAR, w=weight(256, 128)), weight(64, 8, seed=4) @ mixing
+    errors = []
+    for options in ([], ["--calibrate", "data.npz"]):
+        run("sweep", source, "-o", "out", "--scheme", "int8,int4", *options)
+        assert b'"rotated":true' in Path("out/int8/in.onnx").read_bytes()
+        errors.append(
+            relative_error(x @ snugfit.load("out/int8/in.onnx")["w"], x @ weight(256, 128))
+        )
+    assert errors[1] < errors[0] / 2
+
+
+def test_weights_too_large_to_rotate_stay_finite():
+    w = np.float16(np.full((256, 128), 3e4) * np.sign(weight(1, 128)) + weight(256, 128) * 1e4)
+    compress(save(LINEAR.replace("float[", "float16["), w=w))
+    assert relative_error(snugfit.load(OUT)["w"], w) < 0.01
+
+
 def test_products_by_rows_need_only_standard_ops():
-    result = compress(save(LINEAR, w=weight(256, 128)), "--round-rows")
+    result = compress(save(LINEAR, w=weight(256, 128)))
     assert "MatMulInteger" in ops(OUT)
     assert result["minimum_os"] == "opset 17"
 
@@ -144,8 +196,9 @@ def test_no_activation_is_rounded_on_request_or_after_a_conversion(option, schem
         assert largest_error(run_onnx(path, INPUTS), expected) < 1e-5
 
 
-def test_a_conversion_keeps_the_codes_and_the_kernels():
-    compress(every_layer(), "--round-rows")
+@pytest.mark.parametrize("options", [[], ["--round-rows"]], ids=["default", "rows"])
+def test_a_conversion_keeps_the_codes_and_the_kernels(options):
+    compress(every_layer(), *options)
     run("convert", OUT, "-o", "again.onnx")
     assert largest_error(run_onnx("again.onnx", INPUTS), run_onnx(OUT, INPUTS)) < 1e-6
     stored = {t.name: t for t in onnx.load("again.onnx").graph.initializer}
@@ -154,8 +207,9 @@ def test_a_conversion_keeps_the_codes_and_the_kernels():
     assert ops("narrower.onnx").count("MatMulInteger") == 4
 
 
-def test_a_row_depends_on_no_other():
-    compress(save(LINEAR, w=weight(256, 128)), "--round-rows")
+@pytest.mark.parametrize("options", [[], ["--round-rows"]], ids=["default", "rows"])
+def test_a_row_depends_on_no_other(options):
+    compress(save(LINEAR, w=weight(256, 128)), *options)
     x = weight(5, 256) * np.float32([[1], [1e-12], [1e12], [0], [np.nan]])
     together = run_onnx(OUT, {"x": x})["y"]
     for row in range(4):
@@ -168,7 +222,7 @@ def test_a_row_depends_on_no_other():
 
 
 @pytest.mark.parametrize(
-    ("options", "kernel"), [([], "MatMulNBits"), (["--round-rows"], "MatMulInteger")]
+    ("options", "kernel"), [([], "MatMulInteger"), (["--scheme", "int8-b32"], "MatMulNBits")]
 )
 def test_branches_round_their_own_inputs_and_fp16_stays_fp16(options, kernel):
     text = """g (float16[2, 256] x, bool flag) => (float16[2, 128] y) {
@@ -185,7 +239,7 @@ def test_branches_round_their_own_inputs_and_fp16_stays_fp16(options, kernel):
     for flag in (True, False):
         inputs = {"x": weight(2, 256).astype(np.float16), "flag": np.array(flag)}
         assert largest_error(run_onnx(OUT, inputs), run_onnx(source, inputs)) < 0.03
-    assert by_name(report("inspect", OUT))["w"]["encoding"] == "int8"
+    assert by_name(report("inspect", OUT))["w"]["encoding"].startswith("int8")
 
 
 def saturating_cases():
@@ -218,7 +272,7 @@ def test_no_pair_of_codes_can_saturate():
             for optimize in (False, True):
                 actual = run_onnx(path, {"x": rows}, optimize)["y"]
                 assert relative_error(actual, expected[: len(rows)]) < 0.01, path
-    for path in ("rows.onnx", "fitted.onnx"):
+    for path in ("default.onnx", "rows.onnx", "fitted.onnx"):
         [codes] = (t for t in onnx.load(path).graph.initializer if t.name == "w.q")
         steps = onnx.numpy_helper.to_array(codes).astype(int)
         assert np.abs(steps[::2] + steps[1::2]).max() <= 128

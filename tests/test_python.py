@@ -35,7 +35,8 @@ def test_every_option_of_the_command_line_is_a_keyword(command):
     )
     keywords = {*function.__annotations__, *typing.get_type_hints(options)}
     assert len(flags) > 3
-    assert {flag.replace("-", "_") for flag in flags} - keywords == {"help", "json", "quiet"}
+    printing = {"help", "json", "quiet"} | ({"tensors"} if command == "inspect" else set())
+    assert {flag.replace("-", "_") for flag in flags} - keywords == printing
 
 
 def test_the_generated_files_are_up_to_date():

@@ -74,6 +74,7 @@ def transducer_error(model, parts, clips, samples):
         ("rnnt", "mlpackage", "1..3x8000..24000"),
     ],
 )
+@pytest.mark.linux
 def test_transducers_match_on_a_padded_batch(kind, extension, shape):
     model = transducer(kind)
     parts = convert(fc.save_parakeet(model, Path("in")), extension, "--shape", f"audio={shape}")
@@ -85,6 +86,7 @@ def test_transducers_match_on_a_padded_batch(kind, extension, shape):
 
 
 @pytest.mark.parametrize("kind", ["tdt", "rnnt"])
+@pytest.mark.linux
 def test_a_transducer_is_built_from_a_nemo(kind):
     model = transducer(kind)
     fc.save_nemo(model, "in.nemo", seeded.nemo_transducer_config(model))
@@ -96,6 +98,7 @@ def test_a_transducer_is_built_from_a_nemo(kind):
     assert durations == ([0, 1, 2, 3, 4] if kind == "tdt" else [])
 
 
+@pytest.mark.linux
 def test_a_stored_filter_bank_and_window_are_used():
     model, extractor = fc.tiny_parakeet(), fc.hf.ParakeetFeatureExtractor()
     extractor.mel_filters = extractor.mel_filters.roll(9, 1)
@@ -138,6 +141,7 @@ def teacher_forced(decoder, given, tokens, cache_shape):
         ("mlpackage", "1..2x48000", {"encoder_layers": 3, "encoder_attention_heads": 2}),
     ],
 )
+@pytest.mark.linux
 def test_whisper_matches_until_its_cache_is_full(extension, shape, settings):
     model = whisper(**settings)
     parts = convert(seeded.save_whisper(model, "in"), extension, "--shape", f"audio={shape}")

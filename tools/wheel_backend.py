@@ -17,6 +17,7 @@ from scikit_build_core import build
 from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
 
 import environments
+import licences
 
 __all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
@@ -47,7 +48,10 @@ def build_wheel(
     use_toolchain(toolchain)
     onnxruntime = importlib.metadata.distribution("onnxruntime").locate_file("onnxruntime")
     with tempfile.TemporaryDirectory() as folder:
+        specs = environments.package_specs(Path("environment.yml"))
+        licences.gather([spec.split("=")[0] for spec in specs], toolchain, Path(folder, "licences"))
         settings = {
+            "cmake.define.SNUGFIT_LICENCES": f"{folder}/licences",
             "build-dir": "build-wheel",
             "cmake.define.SNUGFIT_ONNXRUNTIME_PACKAGE": str(onnxruntime),
             **(config_settings or {}),

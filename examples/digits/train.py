@@ -10,11 +10,11 @@ from pathlib import Path
 import coremltools as ct
 import numpy as np
 import torch
+from samples import HELD_OUT
 from sklearn.datasets import load_digits
 from torch import nn
 
 HERE = Path(__file__).parent
-HELD_OUT = 297
 
 
 def export(module: nn.Module, example: torch.Tensor, ports: tuple[str, str], name: str) -> None:

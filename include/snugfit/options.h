@@ -53,6 +53,7 @@ struct Options {
   bool smallest_download = false;
   std::optional<double> max_wer;  ///< in points
   std::string language;
+  std::string runtime;
   bool exhaustive = false;
   bool no_check = false;
   bool float16_io = false;

@@ -51,6 +51,7 @@ SNUGFIT_EXPORT ProfileResult profile(const std::vector<std::filesystem::path>& m
 
 /// What the command line prints for a result, and what it prints with --json.
 SNUGFIT_EXPORT std::string to_text(const ModelInfo& info);
+SNUGFIT_EXPORT std::string to_text(const std::vector<TensorInfo>& tensors);
 SNUGFIT_EXPORT std::string to_text(const WriteResult& result);
 SNUGFIT_EXPORT std::string to_text(const SweepResult& result);
 SNUGFIT_EXPORT std::string to_text(const RunResult& result);

@@ -42,12 +42,20 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     """mlpackage, onnx, mnn, safetensors, pt, npz or boopit."""
     layout: str
     """Write a recognizer as the files that sherpa-onnx or fluidaudio loads."""
-    target: str
-    """Pin the minimum OS: ios16, ios17, ios18."""
     max_size: int | str
     """Fail, before writing, above this size: 60MB, 7MiB."""
     name: str
     """Names in an output folder, from {stem} and {bits}."""
+    dry_run: bool
+    """Give exact sizes and write nothing."""
+    no_simplify: bool
+    """Convert the graph without folding or fusing."""
+    no_check: bool
+    """Skip the trial run of a conversion to fp16."""
+    float16_io: bool
+    """Make float inputs and outputs fp16 too."""
+    target: str
+    """Pin an .mlpackage's minimum OS: ios16, ios17, ios18."""
     config: Mapping[str, Any] | Path
     """A .boopit's config: a JSON object or file."""
     extra: Mapping[str, Any] | Path
@@ -61,15 +69,8 @@ class _ForCompressConvertSweep(TypedDict, total=False):
     weight_only: bool
     """Round no activations in an .onnx; most weights are then floats in memory."""
     round_rows: bool
-    """ONNX: the fastest 8-bit kernels, even with no data to show that they are safe."""
-    no_simplify: bool
-    """Convert the graph without folding or fusing."""
-    no_check: bool
-    """Skip the trial run of a conversion to fp16."""
-    float16_io: bool
-    """Make float inputs and outputs fp16 too."""
-    dry_run: bool
-    """Give exact sizes and write nothing."""
+    """Let an .onnx round activations without rotating them first: faster, but often less
+    exact."""
     inputs: Data
     """Compare the outputs with the source's on these inputs: an .npz or audio file, or a folder
     of them."""
@@ -80,16 +81,16 @@ class _ForCompressConvertSweepRun(TypedDict, total=False):
     """Allow the output to replace an input, or models in the output folder."""
 
 
+class _ForCompressConvertSweepRunVerifyProfile(TypedDict, total=False):
+    shape: Mapping[str, Sequence[int] | str | int] | Sequence[str] | str
+    """Fix an input's size: features=1x128x3001."""
+    carry: Mapping[str, str] | Sequence[str] | str
+    """Feed outputs to the next sample: out_state_=state_."""
+
+
 class _ForVerifyProfile(TypedDict, total=False):
     inputs: Data
     """An .npz or audio file, or a folder of them; default: seeded synthetic inputs."""
-
-
-class _ForCompressConvertSweepRunVerifyProfile(TypedDict, total=False):
-    carry: Mapping[str, str] | Sequence[str] | str
-    """Feed outputs to the next sample: out_state_=state_."""
-    shape: Mapping[str, Sequence[int] | str | int] | Sequence[str] | str
-    """Fix an input's size: features=1x128x3001."""
 
 
 class _ForCompressConvertSweepVerify(TypedDict, total=False):
@@ -117,6 +118,11 @@ class _ForCompressVerify(TypedDict, total=False):
     stays exact."""
     truth: Path
     """Likewise for an .npz of inputs and outputs, or a folder of them."""
+
+
+class _ForRunVerifyProfile(TypedDict, total=False):
+    runtime: str
+    """apple: run packages in Core ML itself, on a Mac, and not in an emulation."""
 
 
 class _ForInspectCompressConvertSweepRunVerify(TypedDict, total=False):
@@ -186,6 +192,7 @@ class RunOptions(
     _ForCompressConvertSweepRun,
     _ForCompressConvertSweepRunVerifyProfile,
     _ForCompressConvertSweepRunVerify,
+    _ForRunVerifyProfile,
     _ForInspectCompressConvertSweepRunVerify,
     _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
@@ -194,11 +201,12 @@ class RunOptions(
 
 
 class VerifyOptions(
-    _ForVerifyProfile,
     _ForCompressConvertSweepRunVerifyProfile,
+    _ForVerifyProfile,
     _ForCompressConvertSweepVerify,
     _ForCompressConvertSweepRunVerify,
     _ForCompressVerify,
+    _ForRunVerifyProfile,
     _ForInspectCompressConvertSweepRunVerify,
     _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
@@ -207,8 +215,9 @@ class VerifyOptions(
 
 
 class ProfileOptions(
-    _ForVerifyProfile,
     _ForCompressConvertSweepRunVerifyProfile,
+    _ForVerifyProfile,
+    _ForRunVerifyProfile,
     _ForInspectCompressConvertSweepRunVerifyProfile,
     total=False,
 ):

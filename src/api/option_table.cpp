@@ -125,7 +125,14 @@ void parse_report(const Options& options, WriteRequest& request) {
   request.report = options.report;
 }
 
-const auto kOptions = std::to_array<OptionRow>({
+void parse_runtime(const Options& options, WriteRequest& request) {
+  if (lowercase(options.runtime) != "apple")
+    fail("--runtime {}: the only choice is apple; without it, each format has its usual runtime",
+         options.runtime);
+  request.settings.uses_apple_runtime = true;
+}
+
+const auto kStoringOptions = std::to_array<OptionRow>({
     // The profile changes what schemes mean, and later rules override earlier ones.
     {"profile", &Options::profile, kCompressing, "TEXT",
      "neural-engine: only palettes, and scales per channel", parse_profile},
@@ -152,19 +159,45 @@ const auto kOptions = std::to_array<OptionRow>({
      "float16 or float32, for floats that are not compressed", parse_precision},
     {"drop", &Options::drop, kWriting, "GLOB", "Leave these tensors out of a checkpoint",
      copy<&Options::drop, &WriteRequest::drop>},
+});
 
+const auto kOutputOptions = std::to_array<OptionRow>({
     {"format", &Options::format, kWriting, "TEXT",
      "mlpackage, onnx, mnn, safetensors, pt, npz or boopit",
      [](auto& options, auto& request) { request.format = &writable_format(options.format); }},
     {"layout", &Options::layout, kWriting, "CLIENT",
      "Write a recognizer as the files that sherpa-onnx or fluidaudio loads", parse_layout},
-    {"target", &Options::target, kWriting, "TEXT", "Pin the minimum OS: ios16, ios17, ios18",
-     copy_setting<&Options::target, &FormatSettings::target>},
     {"max_size", &Options::max_size, kWriting, "SIZE",
      "Fail, before writing, above this size: 60MB, 7MiB",
      [](auto& options, auto& request) { request.max_bytes = parse_size(options.max_size); }},
     {"name", &Options::name, kWriting, "TEXT", "Names in an output folder, from {stem} and {bits}",
      copy<&Options::name, &WriteRequest::name_pattern>},
+    {"dry_run", &Options::dry_run, kWriting, "", "Give exact sizes and write nothing",
+     copy<&Options::dry_run, &WriteRequest::dry_run>},
+    {"in_place", &Options::in_place, kWithOutput, "",
+     "Allow the output to replace an input, or models in the output folder",
+     copy<&Options::in_place, &WriteRequest::in_place>},
+});
+
+const auto kConvertingOptions = std::to_array<OptionRow>({
+    {"no_simplify", &Options::no_simplify, kWriting, "",
+     "Convert the graph without folding or fusing",
+     [](auto& /*options*/, auto& request) { request.simplifies = false; }},
+    {"no_check", &Options::no_check, kWriting, "", "Skip the trial run of a conversion to fp16",
+     [](auto& /*options*/, auto& request) { request.tries_float16 = false; }},
+    {"float16_io", &Options::float16_io, kWriting, "", "Make float inputs and outputs fp16 too",
+     [](auto& /*options*/, auto& request) { request.has_float16_ports = true; }},
+    {"shape", &Options::shape, kWithSamples, "NAME=SHAPE",
+     "Fix an input's size: features=1x128x3001",
+     [](auto& options, auto& request) {
+       request.settings.shapes = parse_shape_options(options.shape);
+     }},
+});
+
+const auto kFormatOptions = std::to_array<OptionRow>({
+    {"target", &Options::target, kWriting, "TEXT",
+     "Pin an .mlpackage's minimum OS: ios16, ios17, ios18",
+     copy_setting<&Options::target, &FormatSettings::target>},
     {"config", &Options::config, kWriting, "JSON", "A .boopit's config: a JSON object or file",
      copy_setting<&Options::config, &FormatSettings::config>},
     {"extra", &Options::extra, kWriting, "JSON", "A .boopit's extra: a JSON object or file",
@@ -180,21 +213,11 @@ const auto kOptions = std::to_array<OptionRow>({
      "Round no activations in an .onnx; most weights are then floats in memory",
      copy_setting<&Options::weight_only, &FormatSettings::weight_only>},
     {"round_rows", &Options::round_rows, kWriting, "",
-     "ONNX: the fastest 8-bit kernels, even with no data to show that they are safe",
+     "Let an .onnx round activations without rotating them first: faster, but often less exact",
      copy_setting<&Options::round_rows, &FormatSettings::round_rows>},
-    {"no_simplify", &Options::no_simplify, kWriting, "",
-     "Convert the graph without folding or fusing",
-     [](auto& /*options*/, auto& request) { request.simplifies = false; }},
-    {"no_check", &Options::no_check, kWriting, "", "Skip the trial run of a conversion to fp16",
-     [](auto& /*options*/, auto& request) { request.tries_float16 = false; }},
-    {"float16_io", &Options::float16_io, kWriting, "", "Make float inputs and outputs fp16 too",
-     [](auto& /*options*/, auto& request) { request.has_float16_ports = true; }},
-    {"dry_run", &Options::dry_run, kWriting, "", "Give exact sizes and write nothing",
-     copy<&Options::dry_run, &WriteRequest::dry_run>},
-    {"in_place", &Options::in_place, kWithOutput, "",
-     "Allow the output to replace an input, or models in the output folder",
-     copy<&Options::in_place, &WriteRequest::in_place>},
+});
 
+const auto kRunningOptions = std::to_array<OptionRow>({
     {"inputs", &Options::inputs, kWriting, "DATA",
      "Compare the outputs with the source's on these inputs: an .npz or audio file, or a folder of "
      "them",
@@ -204,10 +227,6 @@ const auto kOptions = std::to_array<OptionRow>({
      copy<&Options::inputs, &WriteRequest::inputs>},
     {"carry", &Options::carry, kWithSamples, "OUT=IN",
      "Feed outputs to the next sample: out_state_=state_", parse_carry},
-    {"shape", &Options::shape, kWithSamples, "NAME=SHAPE",
-     "Fix an input's size: features=1x128x3001",
-     [](auto& options,
-        auto& request) { request.settings.shapes = parse_shape_options(options.shape); }},
     {"judge", &Options::judge, kChecking, "[GLOB=]KIND",
      "What outputs hold, if not what snugfit takes them for: floats, integers, scores, "
      "probabilities or audio",
@@ -232,7 +251,11 @@ const auto kOptions = std::to_array<OptionRow>({
      copy<&Options::truth, &WriteRequest::truth>},
     {"report", &Options::report, kChecking, "FILE", "Write a self-contained .html page",
      parse_report},
+    {"runtime", &Options::runtime, kOnlyRunning, "NAME",
+     "apple: run packages in Core ML itself, on a Mac, and not in an emulation", parse_runtime},
+});
 
+const auto kGeneralOptions = std::to_array<OptionRow>({
     {"key", &Options::key, kReading, "TEXT", "Which dictionary of a .pt holds the weights",
      copy_setting<&Options::key, &FormatSettings::key>},
     {"mlp", &Options::mlp, kReading, "ACTIVATION",
@@ -270,12 +293,27 @@ void require_compatible(const WriteRequest& request, Command command) {
 
 }  // namespace
 
-std::span<const OptionRow> option_table() { return kOptions; }
+std::span<const OptionRow> option_table() {
+  static const std::vector<OptionRow> table = [] {
+    std::vector<OptionRow> rows;
+    const auto add = [&](std::string_view purpose, std::span<const OptionRow> group) {
+      for (const OptionRow& row : group) rows.emplace_back(row).purpose = purpose;
+    };
+    add("How weights are stored", kStoringOptions);
+    add("The output", kOutputOptions);
+    add("The graph", kConvertingOptions);
+    add("For one format", kFormatOptions);
+    add("Running and checking", kRunningOptions);
+    add("General", kGeneralOptions);
+    return rows;
+  }();
+  return table;
+}
 
 WriteRequest parse_options(const Options& options, Command command) {
   WriteRequest request;
   request.compresses = kCompressing.contains(command);
-  for (const OptionRow& row : kOptions) {
+  for (const OptionRow& row : option_table()) {
     if (!row.commands.contains(command) || !is_given(row, options)) continue;
     row.parse(options, request);
     if (!formats_taking(row.name).empty()) request.format_options.push_back(row.name);

@@ -47,6 +47,7 @@ struct OptionRow {
   std::string_view help;
   /// Called if the option was given, in the order of the table.
   void (*parse)(const Options& options, WriteRequest& request);
+  std::string_view purpose;  ///< the heading under which the help lists it
 };
 
 SNUGFIT_EXPORT std::span<const OptionRow> option_table();

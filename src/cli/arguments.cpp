@@ -162,12 +162,14 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
     std::string flag = fmt::format("--{}", row.name);
     std::ranges::replace(flag, '_', '-');
     const std::string help(row.help);
+    const std::string purpose(row.purpose);
     std::visit(
         [&]<typename Value>(Value Options::* member) {
           if constexpr (std::is_same_v<Value, bool>)
-            command.add_flag(flag, options_.*member, help);
+            command.add_flag(flag, options_.*member, help)->group(purpose);
           else
             command.add_option(flag, options_.*member, help)
+                ->group(purpose)
                 ->type_name(std::string(row.value_name))
                 ->allow_extra_args(false);
         },
@@ -175,11 +177,14 @@ Exit status: 0 done, 1 a check failed, 2 bad usage, bad input or inputs that sho
   }
 
   void add_inspect() {
-    add_models(command(Command::Inspect, "Show a model's tensors, encodings, inputs and outputs",
-                       R"(Examples:
+    CLI::App& inspect =
+        command(Command::Inspect, "Show a model's size, encodings, inputs and outputs",
+                R"(Examples:
   snugfit inspect encoder.mlpackage
-  snugfit inspect gpt2/ --json)"),
-               "A model, or a folder of shards", 1, 1);
+  snugfit inspect model.onnx --tensors
+  snugfit inspect gpt2/ --json)");
+    add_models(inspect, "A model, or a folder of shards", 1, 1);
+    inspect.add_flag("--tensors", arguments_.lists_tensors, "Also list every tensor");
   }
 
   void add_compress() {
@@ -252,7 +257,8 @@ Examples:
         command(
             Command::Profile, "Measure load time, latency and peak memory",
             R"(Each model runs in its own runtime, in a fresh process: ONNX in ONNX Runtime, and MNN in both
-of its memory modes. The figures are this machine's. Core ML gets none.
+of its memory modes. The figures are this machine's. Core ML gets them only on a Mac, with
+--runtime apple.
 
 Examples:
   snugfit profile model.onnx small.onnx --inputs samples/

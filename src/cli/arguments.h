@@ -15,6 +15,7 @@ struct Arguments {
   std::filesystem::path output;
   Options options;
   bool json = false;
+  bool lists_tensors = false;
   bool quiet = false;
 };
 

@@ -40,6 +40,11 @@ int exit_status(const VerifyResult& result) {
 }
 int exit_status(const auto& /*result*/) { return 0; }
 
+std::string text_for(const ModelInfo& info, const Arguments& arguments) {
+  return to_text(info) + (arguments.lists_tensors ? "\ntensors\n" + to_text(info.tensors) : "");
+}
+std::string text_for(const auto& result, const Arguments& /*arguments*/) { return to_text(result); }
+
 template <typename Command>
 int report(const Arguments& arguments, const Command& command) {
   const auto result = command(Terminal(arguments.quiet).monitor());
@@ -50,7 +55,7 @@ int report(const Arguments& arguments, const Command& command) {
   if (arguments.json)
     print(stdout, to_json(result) + "\n");
   else if (!arguments.quiet || exit_status(result) != 0)
-    print(stdout, to_text(result));
+    print(stdout, text_for(result, arguments));
   if constexpr (requires { result.verdict; })
     if (result.verdict == Verdict::NothingShown)
       print(

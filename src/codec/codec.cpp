@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "codec/codecs.h"
 #include "codec/grid/grid_kernels.h"
+#include "codec/rotation.h"
 #include "codec/transcode.h"
 
 namespace snugfit {
@@ -58,7 +59,13 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
   std::vector<ErrorSums> errors(divide_up(encoding.layout.rows(), grain));
   parallel_ranges(encoding.layout.rows(), grain, [&](int64_t begin, int64_t end) {
     std::vector<float> decoded;
+    std::vector<float> turned;
     matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
+      if (encoding.is_rotated) {
+        turned.assign(values.begin(), values.end());
+        rotate_blocks(turned);
+        values = turned;
+      }
       if (!has_codes) {
         codec.fit_rows(values, row, importance, encoded);
         codec.nearest_codes(encoding, groups_of(encoded, row, std::ssize(values) / columns), values,
@@ -80,7 +87,7 @@ void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out
   codec_of(encoding.scheme)
       .decode(encoding, groups_of(encoded, first_row, std::ssize(out) / columns),
               encoded.codes.data() + first_row * columns, out);
-  round_to(encoding.decoded_type, out);
+  if (!encoding.is_rotated) round_to(encoding.decoded_type, out);
 }
 
 Tensor decode(Encoded encoded) {
@@ -96,6 +103,7 @@ Tensor decode(Encoded encoded) {
                       for (int64_t row = begin; row < end; row += step) {
                         values.resize(std::min(step, end - row) * columns);
                         decode_rows(encoded, row, values);
+                        if (encoded.encoding.is_rotated) rotate_blocks(values);
                         narrow(values, dtype, out.data() + bytes_for(dtype, row * columns));
                       }
                     });

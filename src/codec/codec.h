@@ -15,7 +15,7 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error 
 /// In the weight's own shape and the encoding's decoded type. Lazy.
 Tensor decode(Encoded encoded);
 
-/// Whole rows from `first_row` on, rounded to the decoded type.
+/// Whole rows from `first_row` on, rounded to the decoded type. Rotated rows stay so.
 void decode_rows(const Encoded& encoded, int64_t first_row, std::span<float> out);
 
 /// The two tensors are numeric, and have as many elements.

@@ -32,6 +32,7 @@ struct Encoding {
   DType table_type = DType::Float32;    ///< in which scales and palettes are stored
   DType decoded_type = DType::Float32;  ///< to which the runtime rounds the decoded weight
   TableForm table_form = TableForm::Plain;
+  bool is_rotated = false;  ///< whether the codes are of the rows in the basis of rotation.h
 
   bool operator==(const Encoding&) const = default;
 

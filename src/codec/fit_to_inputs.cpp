@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/floats.h"
 #include "base/parallel.h"
 #include "codec/codec.h"
 #include "codec/error_feedback.h"
 #include "codec/grid/bounded_pairs.h"
+#include "codec/rotation.h"
 #include "codec/row_sample.h"
 
 namespace snugfit {
@@ -250,14 +252,21 @@ float choose_shrinkage(std::span<const WeightToFit> weights, const LayerInputs& 
 
 std::vector<FittedLayer> fit_to_inputs(std::span<const WeightToFit> weights,
                                        const LayerInputs& inputs, bool have_biases, Effort effort) {
+  // In the basis of its inputs, a rotated weight is a plain one.
+  std::vector<WeightToFit> plain(weights.begin(), weights.end());
+  for (auto& [values, encoding] : plain)
+    if (std::exchange(encoding.is_rotated, false)) values = rotated(values, encoding.layout);
   Fitter fitter(inputs, have_biases);
   // The groups of a convolution have few inputs each, and so many cases for their size.
   const bool chooses =
       effort == Effort::Full && inputs.groups.size() == 1 && !inputs.held_out.values.empty();
-  fitter.shrink(chooses ? choose_shrinkage(weights, inputs, fitter)
+  fitter.shrink(chooses ? choose_shrinkage(plain, inputs, fitter)
                         : least_shrinkage(inputs.groups[0]));
   std::vector<FittedLayer> fitted;
-  for (const WeightToFit& weight : weights) fitted.push_back(fitter.fit(weight, effort));
+  for (size_t i = 0; i < weights.size(); ++i) {
+    fitted.push_back(fitter.fit(plain[i], effort));
+    fitted.back().encoded.encoding = weights[i].encoding;
+  }
   return fitted;
 }
 
@@ -267,8 +276,8 @@ double held_out_error(const Tensor& weight, const FittedLayer& fitted, const Lay
   const int64_t columns = layout.columns();
   const RowSample sample(weight, layout, groups > 1 ? layout.rows() : kTrialRows);
   const int64_t count = std::ssize(sample.rows);
-  const Dense exact =
-      rows_of({sample.values, sample.encoding_like(fitted.encoded.encoding).layout});
+  Dense exact = rows_of({sample.values, sample.encoding_like(fitted.encoded.encoding).layout});
+  if (fitted.encoded.encoding.is_rotated) rotate_blocks(exact.values);
   Dense decoded(count, columns);
   Dense errors(count, inputs.held_out.all().rows);
   if (errors.values.empty()) return 0;

@@ -16,7 +16,8 @@ struct WeightToFit {
   Encoding encoding;
 };
 
-/// What is known of the inputs of layers that all read the same ones.
+/// What is known of the inputs of layers that all read the same ones. If their weights are to be
+/// rotated, so are these inputs.
 struct LayerInputs {
   /// The moments for each equal run of rows: one, unless the layers are grouped convolutions.
   std::vector<InputMoments> groups;

@@ -86,6 +86,7 @@ bool is_finite(const Tensor& table) { return std::isfinite(peak_of(to_floats(tab
 std::optional<Scheme> scheme_of(const WeightCodes& stored, const Layout& layout) {
   Scheme scheme{stored.method, stored.bits};
   if (scheme.is_float()) return scheme;
+  if (stored.is_rotated() && !stored.is_rotated_along(layout.in_axis())) return std::nullopt;
   if (scheme.has_palettes()) {
     if (const int64_t blocks = stored.scales.shape()[layout.in_axis()];
         blocks > 1 && stored.palette_numbers.count() == 1 &&
@@ -123,7 +124,8 @@ bool can_transcode(const WeightCodes& stored, const Encoding& encoding) {
   const Scheme kind{stored.method};
   const bool same_codes =
       kind.codes() == scheme.codes() || (kind.is_ternary() && scheme.is_integer());
-  if (!same_codes || stored.bits > scheme.bits || stored.codes.shape() != layout.shape())
+  if (!same_codes || stored.bits > scheme.bits || stored.codes.shape() != layout.shape() ||
+      stored.is_rotated() != encoding.is_rotated)
     return false;
   const std::optional<Scheme> own = scheme_of(stored, layout);
   if (!own || !is_finite(stored.scales)) return false;
@@ -183,6 +185,8 @@ Tensor decode_on_demand(const Encoding& encoding, std::function<Encoded()> table
           return float_tensor(DType::Float32, {std::ssize(encoded.palettes)}, encoded.palettes);
         }));
     stored.method = encoding.scheme.method;
+    if (encoding.is_rotated)
+      stored.rotated_stride = row_major_strides(layout.shape())[layout.in_axis()];
     if (encoding.scale_count() == 0) return stored;
     stored.scales = table(encoding.scale_shape(), std::mem_fn(&Encoded::scale_tensor));
     stored.zeros = has_palettes ? refined(stored.zeros, encoding.scale_shape())

@@ -8,8 +8,8 @@
 /// Between the codes that a file stores and those of an `Encoding`, with no new rounding.
 namespace snugfit {
 
-/// The scheme that describes the codes. None if their tables vary along other axes than ours can,
-/// or if a zero point is no code.
+/// The scheme that describes the codes. None if their tables vary or their blocks are rotated along
+/// other axes than ours can be, or if a zero point is no code.
 std::optional<Scheme> scheme_of(const WeightCodes& stored, const Layout& layout);
 
 /// Whether the encoding can take these codes and tables. It may have more bits or smaller groups,

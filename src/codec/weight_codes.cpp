@@ -7,6 +7,7 @@
 #include "base/cast.h"
 #include "base/derivation.h"
 #include "base/strided.h"
+#include "codec/rotation.h"
 
 namespace snugfit {
 namespace {
@@ -88,16 +89,30 @@ Tensor picked_table(const Tensor& table, int64_t length, int axis, const Shape& 
   return picked(table, axis, std::move(entries));
 }
 
+/// The axis that holds whole rotated blocks, or -1.
+int rotated_axis(const WeightCodes& stored) {
+  for (int axis = 0; axis < stored.codes.rank(); ++axis)
+    if (stored.is_rotated_along(axis)) return axis;
+  return -1;
+}
+
 WeightCodes derived(WeightCodes stored, const Derivation& step) {
+  if (step.order.empty() && step.axis < 0) return stored;
+  int rotated = rotated_axis(stored);
   if (!step.order.empty()) {
+    if (rotated >= 0)
+      rotated = static_cast<int>(std::ranges::find(step.order, rotated) - step.order.begin());
     change_tables(stored, [&](const Tensor& table) { return permuted(table, step.order); });
     stored.codes = permuted(stored.codes, step.order);
-  } else if (step.axis >= 0) {
+  } else {
+    if (rotated == step.axis) rotated = -1;
     change_tables(stored, [&](const Tensor& table) {
       return picked_table(table, stored.codes.shape()[step.axis], step.axis, step.indices);
     });
     stored.codes = picked(stored.codes, step.axis, step.indices);
   }
+  if (stored.is_rotated())
+    stored.rotated_stride = rotated < 0 ? -1 : row_major_strides(stored.codes.shape())[rotated];
   return stored;
 }
 
@@ -111,6 +126,9 @@ Tensor combined(const Tensor& a, const Tensor& b, Combine combine) {
 }
 
 WeightCodes rescaled(WeightCodes stored, const Tensor& factors) {
+  if (const int axis = rotated_axis(stored);
+      stored.is_rotated() && (axis < 0 || factors.shape()[axis] > 1))
+    stored.rotated_stride = -1;
   Shape shape = stored.scales.shape();
   std::ranges::transform(shape, factors.shape(), shape.begin(),
                          [](int64_t a, int64_t b) { return std::lcm(a, b); });
@@ -131,6 +149,11 @@ WeightCodes without_tables(Method method, int bits, Tensor codes) {
 }
 
 }  // namespace
+
+bool WeightCodes::is_rotated_along(int axis) const {
+  return row_major_strides(codes.shape())[axis] == rotated_stride &&
+         codes.shape()[axis] % kRotationBlock == 0;
+}
 
 Tensor refined(const Tensor& table, const Shape& finer) {
   return resampled(cast(table, DType::Float32), finer, finer, finer);

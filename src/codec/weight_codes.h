@@ -20,6 +20,12 @@ struct WeightCodes {
   Tensor zeros;            ///< a table of fp32, in the shape of `scales`
   Tensor palettes;         ///< fp32, [palettes, 2^bits]
   Tensor palette_numbers;  ///< a table of fp32
+  /// If the codes are of rotated blocks, the distance between neighbours within a block. It is 0
+  /// for plain codes, and negative once the blocks were cut apart or scaled unevenly.
+  int64_t rotated_stride = 0;
+
+  bool is_rotated() const { return rotated_stride != 0; }
+  bool is_rotated_along(int axis) const;
 
   double information_bits() const { return Scheme{method, bits}.information_bits(); }
 };

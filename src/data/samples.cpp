@@ -144,12 +144,6 @@ std::vector<std::string> array_names(const fs::path& path) {
   return names;
 }
 
-std::vector<std::string> names_of(const std::vector<TypedName>& inputs) {
-  std::vector<std::string> names;
-  for (const TypedName& input : inputs) names.push_back(input.name);
-  return names;
-}
-
 const Tensor* array_for(const Sample& sample, const TypedName& input,
                         const std::vector<TypedName>& inputs) {
   if (const auto found = sample.find(input.name); found != sample.end()) return &found->second;

@@ -5,6 +5,7 @@
 
 #include "engine/runner.h"
 #include "engine/spool.h"
+#include "model/port_names.h"
 
 namespace snugfit {
 
@@ -42,7 +43,6 @@ Samples read_samples(const fs::path& path, const std::vector<TypedName>& inputs,
 /// Of the first sample, as it was saved. None for audio.
 std::vector<std::string> array_names(const fs::path& path);
 
-std::vector<std::string> names_of(const std::vector<TypedName>& inputs);
 /// The array that a sample has for an input, or null. A model's only input takes a sample's only
 /// array, whatever its name.
 const Tensor* array_for(const Sample& sample, const TypedName& input,

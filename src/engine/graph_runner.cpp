@@ -11,20 +11,6 @@
 #include "model/state_record.h"
 
 namespace snugfit {
-namespace {
-
-/// Whether any op computes in fp16. A weight or a scale that is only stored so does not count.
-bool computes_in_float16(const Graph& graph) {
-  bool found = false;
-  for (const auto& [name, type] : graph.types)
-    found = found || (type.dtype == DType::Float16 && graph.constant(name) == nullptr);
-  for_each_node(graph.main, [&](const Node& node) {
-    found = found || (node.is("Cast") && onnx_type(node.integer("to", 0)) == DType::Float16);
-  });
-  return found;
-}
-
-}  // namespace
 
 GraphRunner::GraphRunner(Graph graph, const RunnerRequest& request)
     : graph_(std::move(graph)), stays_loaded_(request.stays_loaded) {

@@ -11,9 +11,11 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "engine/apple_runner.h"
 #include "engine/child_process.h"
 #include "engine/mnn_runner.h"
 #include "engine/session.h"
+#include "formats/coreml/functions.h"
 #include "formats/formats.h"
 
 namespace snugfit {
@@ -135,21 +137,26 @@ std::string why_not_profiled(const Model& model) {
   const Format* format = format_of(model);
   if (format == nullptr || !format->has_graph)
     return "a checkpoint has no runtime of its own; convert it to .onnx or .mnn first";
-  if (format->emulated_runtime.empty()) return {};
+  if (format->emulated_runtime.empty() || coreml::runs_in_core_ml(model)) return {};
   return fmt::format(
-      "snugfit only emulates {}, which says nothing of its time or memory; measure it on a Mac, "
-      "with Xcode's performance report",
+      "snugfit only emulates {}, which says nothing of its time or memory; on a Mac, give "
+      "--runtime apple",
       format->emulated_runtime);
 }
 
 std::vector<ModelProfile> profile_file(const Model& model, const std::vector<std::string>& inputs,
                                        const std::vector<Sample>& samples) {
+  if (coreml::runs_in_core_ml(model)) {
+    ModelProfile profile = measure(apple_driver(model, DriverTask::Time), inputs, samples);
+    profile.runtime = "Core ML " + profile.runtime;
+    return {profile};
+  }
   const auto* file = dynamic_cast<const mnn::File*>(&model);
   if (file == nullptr) return {measure(onnx_child(model, inputs), inputs, samples)};
   std::vector<ModelProfile> profiles;
   for (const MnnMemory memory : {MnnMemory::Normal, MnnMemory::Low}) {
-    ModelProfile& profile =
-        profiles.emplace_back(measure(mnn_driver(*file, memory, MnnTask::Time), inputs, samples));
+    ModelProfile& profile = profiles.emplace_back(
+        measure(mnn_driver(*file, memory, DriverTask::Time), inputs, samples));
     profile.runtime =
         fmt::format("MNN {}{}", profile.runtime, memory == MnnMemory::Low ? ", low memory" : "");
   }

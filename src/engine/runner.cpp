@@ -1,8 +1,9 @@
 #include "engine/runner.h"
 
-#include "engine/graph_runner.h"
+#include "engine/apple_runner.h"
 #include "engine/mnn_runner.h"
 #include "engine/sample_failure.h"
+#include "engine/session.h"
 #include "engine/sized_runner.h"
 #include "formats/coreml/functions.h"
 #include "formats/formats.h"
@@ -21,10 +22,11 @@ void Runner::run_all(size_t count, const std::function<Sample(size_t)>& inputs,
 std::vector<std::unique_ptr<Runner>> runners_for(const Model& model, const RunnerRequest& request) {
   if (const auto* file = dynamic_cast<const mnn::File*>(&model)) return mnn_runners(*file, request);
   std::vector<std::unique_ptr<Runner>> runners;
-  if (std::vector<Graph> sized = coreml::lift_sized_functions(model); sized.size() > 1)
-    runners.push_back(std::make_unique<SizedRunner>(std::move(sized), request));
-  else
-    runners.push_back(std::make_unique<GraphRunner>(model.runnable(), request));
+  if (coreml::runs_in_core_ml(model)) {
+    runners.push_back(apple_runner(model));
+    return runners;
+  }
+  runners.push_back(graph_runner_for(model, request));
   if (const Format* format = format_of(model);
       format != nullptr && !format->emulated_runtime.empty())
     runners.back()->runtime =

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "engine/graph_runner.h"
+#include "formats/coreml/functions.h"
 
 namespace snugfit {
 namespace {
@@ -55,6 +56,12 @@ Runner& SizedRunner::load(size_t index) {
   if (index != loaded_index_) loaded_ = std::make_unique<GraphRunner>(graphs_[index], request_);
   loaded_index_ = index;
   return *loaded_;
+}
+
+std::unique_ptr<Runner> graph_runner_for(const Model& model, const RunnerRequest& request) {
+  if (std::vector<Graph> sized = coreml::lift_sized_functions(model); sized.size() > 1)
+    return std::make_unique<SizedRunner>(std::move(sized), request);
+  return std::make_unique<GraphRunner>(model.runnable(), request);
 }
 
 }  // namespace snugfit

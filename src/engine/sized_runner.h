@@ -25,4 +25,7 @@ class SizedRunner final : public Runner {
   size_t loaded_index_ = 0;
 };
 
+/// Runs the model's graph on ONNX Runtime, or each of its graphs if it has one for each size.
+std::unique_ptr<Runner> graph_runner_for(const Model& model, const RunnerRequest& request);
+
 }  // namespace snugfit

@@ -25,6 +25,8 @@ struct FormatSettings {
   bool static_functions = false;
   bool weight_only = false;
   bool round_rows = false;
+  /// Whether a Core ML package runs in Core ML itself, and not in our emulation.
+  bool uses_apple_runtime = false;
 };
 
 /// How a format takes a Graph. The graph arrives simplified, fused, narrowed to `precision` and
@@ -65,6 +67,9 @@ struct Format {
   std::vector<std::string_view> options;
   /// The name of its runtime, if we only emulate that.
   std::string_view emulated_runtime;
+  /// Whether its runtime may round the inputs of 8-bit layers to 8 bits too.
+  bool rounds_activations = false;
+  bool runs_on_neural_engine = false;
 };
 
 }  // namespace snugfit

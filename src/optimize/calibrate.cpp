@@ -74,7 +74,16 @@ class Calibrator {
     });
     if (layers.empty()) return;
     if (walker != nullptr) walker->advance(stage.position);
-    const LayerInputs inputs = run_.inputs_of(index, walker);
+    for (const bool rotates : {false, true}) {
+      std::vector<Layer> in_basis = layers;
+      std::erase_if(in_basis, [&](const Layer& layer) {
+        return plan_.decisions[layer.weight].encoding.is_rotated != rotates;
+      });
+      if (!in_basis.empty()) fit_layers(in_basis, run_.inputs_of(index, walker, rotates));
+    }
+  }
+
+  void fit_layers(const std::vector<Layer>& layers, const LayerInputs& inputs) {
     for (const bool have_biases : {true, false}) {
       std::vector<Layer> alike;
       std::vector<WeightToFit> weights;

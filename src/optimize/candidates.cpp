@@ -45,6 +45,7 @@ double weight_error(const RowSample& sample, const Decision& decision,
   if (decision.action == Action::Cast) sums = measure_error(values, cast(values, decision.dtype));
   if (decision.action != Action::Encode) return sums.relative() * sums.relative();
   const Encoding encoding = sample.encoding_like(decision.encoding);
+  if (encoding.is_rotated) importance = {};  // its errors are spread evenly over the columns
   const Encoded encoded =
       encode(values, encoding, importance.empty() ? &sums : nullptr, importance);
   if (importance.empty()) return sums.relative() * sums.relative();

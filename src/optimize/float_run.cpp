@@ -11,6 +11,7 @@
 #include "base/scores.h"
 #include "base/text.h"
 #include "codec/codec.h"
+#include "codec/rotation.h"
 #include "engine/graph_runner.h"
 #include "engine/sample_failure.h"
 #include "engine/spool.h"
@@ -245,7 +246,7 @@ std::vector<float> FloatRun::importance_of(WeightId weight) const {
   return found != importance_.end() ? found->second : std::vector<float>();
 }
 
-LayerInputs FloatRun::inputs_of(size_t stage, const Walker* walker) const {
+LayerInputs FloatRun::inputs_of(size_t stage, const Walker* walker, bool rotates) const {
   const Patches& patches = stages_[stage].patches;
   const int64_t width = patches.groups * patches.columns;
   std::vector<float> own;  // the rows of some samples, in the walker and in the float model
@@ -262,6 +263,9 @@ LayerInputs FloatRun::inputs_of(size_t stage, const Walker* walker) const {
       own.insert(own.end(), rows.values.begin(), rows.values.end());
     else
       own.insert(own.end(), exact.begin() + static_cast<ptrdiff_t>(start), exact.end());
+    if (rotates)
+      for (std::vector<float>* side : {&own, &exact})
+        rotate_blocks(std::span(*side).subspan(start));
   };
 
   const size_t held = held_out_.inputs.size();

@@ -48,7 +48,7 @@ class FloatRun {
   FloatOutputs probes() const;
 
   /// What a stage reads in a walker that has all the samples or, with none, in the float model.
-  LayerInputs inputs_of(size_t stage, const Walker* walker) const;
+  LayerInputs inputs_of(size_t stage, const Walker* walker, bool rotates) const;
   /// The energy of each input of a weight, from 0 to 1. Empty if it is not known.
   std::vector<float> importance_of(WeightId weight) const;
   /// Walks to the end, and compares the outputs: KL divergence for scores, the changed share for

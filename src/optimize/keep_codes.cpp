@@ -63,8 +63,12 @@ Decision keep_codes(const Constant& weight, const WeightCodes& stored, const Wri
   return {
       .action = Action::Encode,
       .encoding = writer.encoding_for(weight, kInt8, values.magnitudes),
-      .warning = fmt::format("this format cannot hold {} of \"{}\", so it is rounded to int8",
-                             own ? fmt::format("the {} codes", *own) : "the scales", weight.name),
+      .warning =
+          stored.is_rotated()
+              ? "some int8 weights are stored in a rotated basis, which cannot be kept, so "
+                "they are rounded again; for the least error, compress the float model"
+              : fmt::format("this format cannot hold {} of \"{}\", so it is rounded to int8",
+                            own ? fmt::format("the {} codes", *own) : "the scales", weight.name),
       .compresses = true};
 }
 

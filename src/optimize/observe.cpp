@@ -5,6 +5,7 @@
 #include "codec/weight_codes.h"
 #include "engine/graph_runner.h"
 #include "engine/sample_failure.h"
+#include "graph/float_activations.h"
 #include "graph/passes/passes.h"
 #include "model/graph_model.h"
 #include "optimize/statistics.h"
@@ -15,10 +16,8 @@ namespace {
 constexpr size_t kMostSamples = 16;
 constexpr int64_t kRows = 256;
 
-/// A small layer is left alone, since a Mul before it would cost about as much as the layer.
 bool is_large_weight(const Constant& weight) {
-  constexpr int64_t kFewestWeights = 1 << 14;
-  return weight.is_weight() && weight.values.count() >= kFewestWeights;
+  return weight.is_weight() && weight.values.count() >= kFewestWeightsToRoundInputs;
 }
 
 bool may_change(const Constant& weight) {

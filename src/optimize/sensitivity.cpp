@@ -224,10 +224,13 @@ class Prober {
     const WeightId id = probe.choice->weight;
     const WeightToFit weight{model_.constants[id].values, probe.candidate->decision.encoding};
     const auto stage = stage_of_.find(id);
-    if (stage == stage_of_.end() || weight.encoding.layout != model_.constants[id].weight_layout())
+    // A rotated weight has 8 bits, and a fit changes its rank among the others too little to
+    // matter.
+    if (stage == stage_of_.end() || weight.encoding.is_rotated ||
+        weight.encoding.layout != model_.constants[id].weight_layout())
       return cast(decode(encode(weight.values, weight.encoding)), DType::Float32);
     if (stage->second != inputs_.first)
-      inputs_ = {stage->second, run_.inputs_of(stage->second, nullptr)};
+      inputs_ = {stage->second, run_.inputs_of(stage->second, nullptr, /*rotates=*/false)};
     std::vector<FittedLayer> fitted =
         fit_to_inputs({&weight, 1}, inputs_.second, /*have_biases=*/false, Effort::Quick);
     return cast(decode(std::move(fitted[0].encoded)), DType::Float32);

@@ -7,7 +7,6 @@
 #include "model/bundle_members.h"
 #include "model/graph_model.h"
 #include "model/metadata.h"
-#include "pipeline/recognizers.h"
 
 namespace snugfit {
 namespace {

@@ -8,6 +8,7 @@
 #include "codec/weight_codes.h"
 #include "data/carry.h"
 #include "engine/runner.h"
+#include "formats/coreml/functions.h"
 #include "formats/formats.h"
 #include "formats/onnx/versions.h"
 #include "graph/passes/dequantize.h"
@@ -19,18 +20,24 @@
 #include "graph/passes/settle_sizes.h"
 #include "graph/passes/split_scaled_quotients.h"
 #include "model/graph_model.h"
+#include "model/numbered_names.h"
 #include "pipeline/precision.h"
 
 namespace snugfit {
 namespace {
 
+void copy_origin(const Model& source, Model& model) {
+  model.format = source.format;
+  model.path = source.path;
+  model.files = source.files;
+  model.warnings = source.warnings;
+}
+
+/// For running only. Its constants are the source's, as they are stored.
 ModelPtr wrapped(Graph graph, const Model& source) {
   auto model = std::make_shared<GraphModel>(std::move(graph));
-  model->format = source.format;
-  model->path = source.path;
-  model->files = source.files;
-  model->warnings = source.warnings;
-  model->constants = source.constants;  // as they are stored
+  copy_origin(source, *model);
+  model->constants = source.constants;
   return model;
 }
 
@@ -137,8 +144,7 @@ std::vector<std::string> decoding_warnings(const Model& source, const Model& low
   std::vector<std::string> warnings;
   for (const Constant& constant : lowered.constants) {
     if (constant.compression || (constant.layout && codes_of(constant.values))) continue;
-    const std::string_view name =
-        std::string_view(constant.name).substr(0, constant.name.find('#'));
+    const std::string_view name = unnumbered_name(constant.name);
     if (const auto found = compressed.extract(name))
       warnings.push_back(
           fmt::format("{} cannot hold the {} codes of \"{}\", so that weight is decoded",
@@ -181,10 +187,32 @@ ModelPtr as_runnable(const ModelPtr& model, const ReadRequest& request) {
 }
 
 ModelPtr with_input_shapes(const ModelPtr& model, const ReadRequest& request) {
-  if (request.settings.shapes.empty() || has_final_form(*model)) return model;
+  if (request.settings.shapes.empty() || has_final_form(*model) || coreml::runs_in_core_ml(*model))
+    return model;
   Graph graph = model->runnable();
   set_input_shapes(graph, request.settings.shapes);
   return wrapped(std::move(graph), *model);
+}
+
+ModelPtr with_graph(Graph graph, const Model& source) {
+  const Format* own = format_of(source);
+  const std::shared_ptr<Model> model =
+      own != nullptr && own->lowering.keeps_ops()
+          ? own->lowering.lower(std::move(graph), {}, graph_tools())
+          : std::make_shared<GraphModel>(std::move(graph));
+  copy_origin(source, *model);
+  model->minimum_os = source.minimum_os;
+  std::map<std::string, std::vector<std::string>> aliases;
+  for (const Constant& constant : source.constants) aliases[constant.name] = constant.aliases;
+  for (Constant& constant : model->constants) constant.aliases = aliases[constant.name];
+  return model;
+}
+
+bool keeps_graph(const Model& source, const Format& format, const WriteRequest& request) {
+  const FormatSettings& settings = request.settings;
+  const bool simplifies = !request.compresses && request.simplifies && format.lowering.keeps_ops();
+  return source.format == format.name && !simplifies && settings.shapes.empty() &&
+         !settings.precision && !settings.static_functions;
 }
 
 Graph graph_for_fitting(const ModelPtr& source, const Model& model, const Format& format,
@@ -208,11 +236,7 @@ Converted model_for_format(const ModelPtr& source, const Format& format,
       fail("--shape does not apply to {}, which holds no graph", format.name);
     return {source};
   }
-  const bool needs_graph =
-      !request.settings.shapes.empty() || request.settings.precision ||
-      request.settings.static_functions ||
-      (!request.compresses && request.simplifies && format.lowering.keeps_ops());
-  if (source->format == format.name && !needs_graph) return {source};
+  if (keeps_graph(*source, format, request)) return {source};
   if (format.lowering.lower == nullptr)
     fail("{} cannot be converted to {}", source->format, format.name);
 

@@ -66,8 +66,8 @@ Samples first_of(Samples samples, size_t most) {
 
 }  // namespace
 
-Inputs::Inputs(PreparedModels models, const WriteRequest& request, const Monitor& monitor)
-    : PreparedModels(std::move(models)), request_(request), monitor_(monitor) {}
+Inputs::Inputs(CheckedSources models, const WriteRequest& request, const Monitor& monitor)
+    : CheckedSources(std::move(models)), request_(request), monitor_(monitor) {}
 
 const std::vector<ModelPtr>& Inputs::runnable() {
   if (runnable_.empty())
@@ -94,7 +94,7 @@ std::vector<Group> Inputs::groups() {
   if (!groups_.empty()) return groups_;
   if (has_data()) find_groups();
   const Group joined = groups_.empty() ? Group() : groups_.front();
-  for (size_t model = 0; model < prepared.size(); ++model)
+  for (size_t model = 0; model < targets.size(); ++model)
     if (std::ranges::count(joined, model) == 0) groups_.push_back({model});
   return groups_;
 }
@@ -225,7 +225,7 @@ FittedSamples Inputs::samples_for(size_t model, const Graph& graph, Samples Spli
   const size_t part = std::ranges::find(group, model) - group.begin();
   const Samples& samples = split_of(group).*given;
   if (is_recognizer(group)) record_recognizer(group);
-  return in_context(prepared[model].source->path.native(), [&] {
+  return in_context(sources.models[model].model->path.native(), [&] {
     if (is_recognizer(group)) return renamed_for((data_[group].*by_part)[part], graph);
     return fitted(part == 0 ? samples : chain_->passed_on(*runnable_[group.front()], samples),
                   *runnable_[model], graph, request_.carry);

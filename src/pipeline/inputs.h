@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
@@ -7,7 +8,8 @@
 
 #include "optimize/float_run.h"
 #include "pipeline/chain.h"
-#include "pipeline/prepare_models.h"
+#include "pipeline/check_sources.h"
+#include "pipeline/job.h"
 #include "verify/judge.h"
 
 namespace snugfit {
@@ -15,11 +17,13 @@ namespace snugfit {
 /// The indices of one model, or of the parts of a chain or a recognizer in the order that they run.
 using Group = std::vector<size_t>;
 
-/// The prepared models, and what is learnt about them from the user's data, each thing when it is
+/// The models, and what is learnt about them from the user's data, each thing when it is
 /// first asked for. All the variants of a sweep share it.
-class Inputs : public PreparedModels {
+class Inputs : public CheckedSources {
  public:
-  Inputs(PreparedModels models, const WriteRequest& request, const Monitor& monitor);
+  Inputs(CheckedSources models, const WriteRequest& request, const Monitor& monitor);
+
+  std::deque<Prepared> prepared;  ///< one for each model, once `prepare_models` has run
 
   bool has_data() const { return request_.has_data(); }
   /// The sources, as models that can be run.

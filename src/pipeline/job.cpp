@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "base/error.h"
@@ -199,15 +200,19 @@ WriteResult Job::result(const fs::path& output) const {
                      .warnings = prepared_.model->warnings};
   result.warnings.insert(result.warnings.end(), draft_.warnings.begin(), draft_.warnings.end());
   ErrorSums total;
+  std::set<std::string_view> warned;
   for (size_t i = 0; i < plan_.decisions.size(); ++i) {
     result.tensors.push_back(tensor_result(i));
-    if (!plan_.decisions[i].warning.empty()) result.warnings.push_back(plan_.decisions[i].warning);
+    if (const std::string& warning = plan_.decisions[i].warning;
+        !warning.empty() && warned.insert(warning).second)
+      result.warnings.push_back(warning);
     if (const auto& sums = errors_[i]) {
       total += *sums;
       note_error(result, result.tensors.back().name, sums->relative());
     }
   }
   result.evening = prepared_.evened;
+  result.float16 = prepared_.float16;
   result.float_bytes_in_memory = float_bytes_in_memory(prepared_, plan_);
   if (result.worst_error) result.weight_error = total.relative();
   result.squared_signal = total.squared_signal;

@@ -29,6 +29,7 @@ struct Prepared {
   std::unique_ptr<Writer> writer;
   StatisticsCache statistics;
   std::optional<EveningResult> evened;
+  std::optional<Float16Result> float16;
 };
 
 /// One model on its way to one output: a plan, and the files that are laid out from it.

@@ -4,8 +4,10 @@
 
 #include "architectures/architecture.h"
 #include "base/error.h"
+#include "formats/coreml/functions.h"
 #include "formats/formats.h"
 #include "pipeline/conversion.h"
+#include "pipeline/precision.h"
 
 namespace snugfit {
 namespace {
@@ -58,6 +60,10 @@ void require_options_suit_sources(const std::vector<Source>& sources, const Read
           return takes(format_of(*source.model), "key");
         }))
       fail("--key picks a dictionary in a PyTorch file, but this is {}", first.format);
+    if (request.settings.uses_apple_runtime &&
+        std::ranges::none_of(
+            sources, [](const Source& source) { return coreml::runs_in_core_ml(*source.model); }))
+      fail("--runtime apple runs an .mlpackage, but this is {}", first.format);
     if (request.mlp && std::ranges::none_of(sources, is_checkpoint))
       fail("--mlp gives a checkpoint a graph, but this model has its own");
     if (!request.settings.shapes.empty() && std::ranges::all_of(sources, [](const Source& source) {
@@ -69,22 +75,18 @@ void require_options_suit_sources(const std::vector<Source>& sources, const Read
 
 void require_options_suit_format(const Model& source, const Format& target,
                                  const WriteRequest& request) {
-  const bool keeps_graph = source.format == target.name && request.settings.shapes.empty() &&
-                           !request.settings.precision &&
-                           (request.compresses || !target.lowering.keeps_ops());
+  const bool is_converted = target.has_graph && !keeps_graph(source, target, request);
   if (!request.has_data()) {
     JudgeRequest unused = request;
     // A conversion makes states of the pairs that --carry names.
-    if (target.has_graph && !keeps_graph) unused.carry.clear();
+    if (is_converted) unused.carry.clear();
     refuse_options_for_samples(unused, request.compresses
                                            ? "without --inputs or --calibrate to run on"
                                            : "without --inputs to run on");
   }
-  const bool computes_in_float16 =
-      !keeps_graph && target.has_graph && !target.lowering.is_final &&
-      (request.settings.precision ? request.settings.precision : target.lowering.precision) ==
-          DType::Float16;
-  if (request.has_float16_ports && !computes_in_float16)
+  const bool narrows = is_converted && !target.lowering.is_final &&
+                       precision_for(target.lowering, request.settings) == DType::Float16;
+  if (request.has_float16_ports && !narrows)
     fail(
         "--float16-io is for a conversion to fp16: to Core ML from another format, or with "
         "--precision float16 to Core ML or ONNX");
@@ -92,7 +94,9 @@ void require_options_suit_format(const Model& source, const Format& target,
   if (!target.has_graph) return require_options_suit_checkpoint(source, target, request);
 
   if (!request.drop.empty()) fail("--drop is for checkpoints; a graph needs all its tensors");
-  if (!request.simplifies && keeps_graph)
+  WriteRequest simplifying = request;
+  simplifying.simplifies = true;
+  if (!request.simplifies && keeps_graph(source, target, simplifying))
     fail("--no-simplify does nothing here, since the graph stays as it is");
 }
 

@@ -55,7 +55,8 @@ void require_effect(const Batch& batch, const Inputs& inputs, const PlanRequest&
   for (size_t i = 0; i < rules.size(); ++i)
     if (std::ranges::none_of(batch.choice.jobs,
                              [&](const auto& job) { return job->plan().rule_matched[i]; }))
-      fail("{} matches no weight{}; \"snugfit inspect\" lists their names", rules[i].origin,
+      fail("{} matches no weight{}; \"snugfit inspect --tensors\" lists their names",
+           rules[i].origin,
            did_you_mean_glob(rules[i].pattern,
                              tensor_names(inputs.sources.models, /*weights_only=*/true)));
   if (!planning.compress || !batch.recipe.empty() || planning.rules.scheme == kFloat32) return;

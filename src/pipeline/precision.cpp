@@ -14,6 +14,7 @@
 namespace snugfit {
 namespace {
 
+/// Weights that are only stored as fp16 count too.
 bool has_float16(const Graph& graph) {
   return std::ranges::any_of(
       graph.types, [](const auto& entry) { return entry.second.dtype == DType::Float16; });
@@ -59,10 +60,13 @@ std::vector<std::string> ports_to_narrow(const Graph& graph, const Float32Island
 
 }  // namespace
 
+std::optional<DType> precision_for(const Lowering& lowering, const FormatSettings& settings) {
+  return settings.precision ? settings.precision : lowering.precision;
+}
+
 Narrowed fuse_and_set_precision(Graph& graph, const Model& source, const Lowering& lowering,
                                 const WriteRequest& request, bool may_simplify) {
-  const std::optional<DType> precision =
-      request.settings.precision ? request.settings.precision : lowering.precision;
+  const std::optional<DType> precision = precision_for(lowering, request.settings);
   const bool narrows = precision == DType::Float16;
   if (narrows && may_simplify) reorder_attention(graph);
   if (may_simplify) fuse(graph, lowering.keeps_ops() ? graph.opset() : kAnyOpset);

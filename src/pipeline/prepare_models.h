@@ -1,26 +1,12 @@
 #pragma once
 
-#include <deque>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "pipeline/job.h"
+#include "pipeline/inputs.h"
 
 namespace snugfit {
 
-/// Some models, each made ready for the writer of its output format.
-struct PreparedModels {
-  Sources sources;
-  std::vector<std::string> components;
-  std::deque<Prepared> prepared;
-  std::vector<std::optional<Float16Result>> float16;  ///< one for each model
-  /// Everything that is read, which no output may replace.
-  std::vector<fs::path> files;
-};
-
-/// Checks that the options suit the sources, and converts each that needs it. A null `format` keeps
-/// each model's own.
-PreparedModels prepare_models(Sources sources, const Format* format, const WriteRequest& request);
+/// The stages from `observe` to `lower`, which fill in `inputs.prepared`. If there is data, and the
+/// weights are to have 8 bits in a runtime that rounds activations, each source first has its
+/// channels evened out. Outputs are still judged against the sources as they were.
+void prepare_models(Inputs& inputs, const WriteRequest& request, const Monitor& monitor);
 
 }  // namespace snugfit

@@ -11,8 +11,6 @@ namespace snugfit {
 /// None unless the sources hold all the parts of one recognizer. Other models may be among them.
 std::optional<RecognizerModels> recognizer_of(const std::vector<Source>& sources);
 
-/// A lone checkpoint in its parts, which take sound of any length. Other sources stay as they are.
-Sources built_to_run(const Sources& sources, const ReadRequest& request);
 /// `recognizer_of` for sources that may have to be built first.
 std::optional<RecognizerModels> recognizer_to_run(const Sources& sources,
                                                   const ReadRequest& request);

@@ -51,7 +51,6 @@ WriteResult summarize_batch(const Batch& batch, const Verdicts& verdicts, const 
   for (size_t i = 0; i < batch.choice.jobs.size(); ++i) {
     folder.models.push_back(batch.choice.jobs[i]->result(batch.paths[i]));
     folder.models.back().dry_run = request.dry_run;
-    folder.models.back().float16 = inputs.float16[i];
     if (verdicts.contains({i})) folder.models.back().comparison = verdicts.at({i});
   }
   WriteResult& whole = !batch.destination.is_folder ? folder.models.front() : folder;

@@ -5,10 +5,10 @@
 #include "pipeline/batch.h"
 #include "pipeline/built_models.h"
 #include "pipeline/commands.h"
+#include "pipeline/prepare_models.h"
 #include "pipeline/profile.h"
 #include "pipeline/protected_files.h"
 #include "pipeline/recommend.h"
-#include "pipeline/transform_models.h"
 #include "report/sweep_summary.h"
 #include "snugfit/snugfit.h"
 
@@ -45,13 +45,13 @@ std::vector<ModelProfile> profile_all(const std::vector<ModelPtr>& models,
   return all;
 }
 
-/// None unless the variant is for the runtime that we emulate, Core ML.
+/// None unless the variant is in a format that the Neural Engine runs.
 std::optional<bool> suits_neural_engine(const Batch& batch) {
   const auto has_blocks = [](const Decision& decision) {
     return decision.action == Action::Encode && decision.encoding.scale_columns() > 1;
   };
   for (const auto& job : batch.choice.jobs) {
-    if (job->format().emulated_runtime.empty()) return std::nullopt;
+    if (!job->format().runs_on_neural_engine) return std::nullopt;
     if (std::ranges::any_of(job->plan().decisions, has_blocks)) return false;
   }
   return true;
@@ -72,8 +72,8 @@ SweepResult sweep_models(const std::vector<fs::path>& models, const fs::path& ou
   const Format* format = request.format;
   Sources sources = open_sources(models, request);
   if (format != nullptr && format->has_graph) sources = built_in_parts(std::move(sources), request);
-  Inputs inputs(prepare_models(std::move(sources), format, request), request, monitor);
-  transform_models(inputs, request, monitor);
+  Inputs inputs(check_sources(std::move(sources), format, request), request, monitor);
+  prepare_models(inputs, request, monitor);
   std::vector<Batch> batches;
   for (const VariantRequest& variant : variants) {
     request.rules.scheme = variant.scheme;

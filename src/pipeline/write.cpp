@@ -3,7 +3,7 @@
 #include "pipeline/batch.h"
 #include "pipeline/built_models.h"
 #include "pipeline/commands.h"
-#include "pipeline/transform_models.h"
+#include "pipeline/prepare_models.h"
 #include "snugfit/snugfit.h"
 
 namespace snugfit {
@@ -34,8 +34,8 @@ WriteResult write_models(Sources sources, const fs::path& output, const WriteReq
 
   if (format != nullptr && format->has_graph)
     sources = (into_folder ? built_in_parts : built_whole)(std::move(sources), request);
-  Inputs inputs(prepare_models(std::move(sources), format, request), request, monitor);
-  transform_models(inputs, request, monitor);
+  Inputs inputs(check_sources(std::move(sources), format, request), request, monitor);
+  prepare_models(inputs, request, monitor);
   const Batch batch = plan_batch(inputs, {path, into_folder}, request, monitor);
   if (request.dry_run) return summarize_batch(batch, {}, inputs, request);
   Outputs outputs;

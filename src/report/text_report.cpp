@@ -184,16 +184,19 @@ std::string to_text(const ModelInfo& info) {
                                  size_text(info.bytes), info.bytes, info.parameters);
   if (const std::string needs = needs_text(info.minimum_os, info.minimum_runtime); !needs.empty())
     text += ", needs " + needs;
-  text += "\n" + ports_text("inputs", info.inputs) + ports_text("outputs", info.outputs) +
-          ports_text("states", info.states);
+  return printable(text + "\n\n" + encodings_text(info.tensors) +
+                   ports_text("inputs", info.inputs) + ports_text("outputs", info.outputs) +
+                   ports_text("states", info.states) + ops_text(info));
+}
+
+std::string to_text(const std::vector<TensorInfo>& tensors) {
   Table table("lllrr", {"name", "shape", "encoding", "size", "bits"});
-  for (const TensorInfo& tensor : info.tensors) {
+  for (const TensorInfo& tensor : tensors) {
     table.add({tensor.name, shape_text(tensor.shape), tensor.encoding, size_text(tensor.bytes),
                fmt::format("{:.2f}", tensor.bits_per_weight)});
     for (const std::string& alias : tensor.aliases) table.add({"= " + alias});
   }
-  return printable(text + "\ntensors\n" + table.text() + "\n" + encodings_text(info.tensors) +
-                   ops_text(info));
+  return printable(table.text());
 }
 
 std::string to_text(const WriteResult& result) {

@@ -4,6 +4,7 @@ import functools
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("SNUGFIT_CACHE", Path.home() / ".cache/snugfit")) / "data"
@@ -31,6 +32,13 @@ def cached(name):
         return get
 
     return decorate
+
+
+def pip_install_into(folder, *arguments):
+    """The named packages alone, without their dependencies."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder]
+    subprocess.run([*pip, *arguments], check=True)
+    return folder
 
 
 @cached("debian-{}")

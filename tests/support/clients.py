@@ -69,6 +69,37 @@ def replay_fluidaudio(folder, audio):
     return tokens, "".join(vocabulary[str(t)] for t in tokens).replace("▁", " ").strip()
 
 
+def replay_whisper(folder, audio):
+    """The tokens of one window, from packages of our own layout whose caches are ports."""
+    front_end, encoder, decoder = (
+        checked(Path(folder, f"whisper_{name}.mlpackage")) for name in ("mel", "encoder", "decoder")
+    )
+    about = json.loads(Path(folder, "metadata.json").read_text())
+    signal = np.pad(audio, (0, about["max_audio_samples"] - len(audio)))[None]
+    values = oracle.run(encoder, oracle.run(front_end, {"audio": signal}))
+    caches = [port for port in decoder.spec.description.input if port.name.startswith("self_")]
+    values |= {port.name: np.zeros(port.type.multiArrayType.shape, np.float32) for port in caches}
+    fed, languages = [], list(about["languages"].values())
+
+    def scores_after(token):
+        step = {"token": np.int32([[token]]), "position": np.int32([len(fed)])}
+        outputs = oracle.run(decoder, values | step)
+        values.update({port.name: outputs[f"out_{port.name}"] for port in caches})
+        fed.append(token)
+        return outputs["logits"].ravel().copy()
+
+    scores = None
+    for token in about["prompt"]:
+        scores = scores_after(languages[scores[languages].argmax()] if token < 0 else token)
+    scores[about["suppressed_at_first"]] = -np.inf
+    while len(fed) < about["max_tokens"]:
+        scores[about["suppressed"]] = -np.inf
+        if scores.argmax() == about["end_token"]:
+            break
+        scores = scores_after(scores.argmax())
+    return fed[len(about["prompt"]) :]
+
+
 def ports_of(folder, name):
     description = spec_of(Path(folder, f"{name}.mlpackage")).description
     return [*description.input, *description.output]

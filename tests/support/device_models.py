@@ -3,23 +3,16 @@
 import numpy as np
 import torch
 import transformers as hf
-from huggingface_hub import snapshot_download
 
 from .cache import cached
 from .cli import run
-from .coreml_models import Call, whisper_samples
+from .coreml_models import Call
 from .onnx_models import export
 from .real_inputs import SAMPLE_RATE, sentences, speech_windows
+from .trained_recognizers import checkpoint
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PARAKEET = "nvidia/parakeet-tdt-0.6b-v3"
-
-
-@cached("whisper-base-encoder.onnx")
-def whisper_base_encoder(path):
-    model = hf.WhisperModel.from_pretrained("openai/whisper-base", attn_implementation="eager")
-    axes = {"features": {0: "batch"}, "hidden": {0: "batch"}}
-    export(Call(lambda m, x: m(x)[0], model.encoder), whisper_samples()[0], "hidden", path, axes)
+PARAKEET = "parakeet-tdt-0.6b-v3"
 
 
 @cached("vit-base.onnx")
@@ -80,8 +73,7 @@ def smollm2(path):
 
 @cached("parakeet-tdt-sherpa-onnx")
 def _parakeet(path):
-    checkpoint = snapshot_download(PARAKEET, allow_patterns=["*.json", "*.safetensors"])
-    run("convert", checkpoint, "-o", path, "--layout", "sherpa-onnx")
+    run("convert", checkpoint(PARAKEET), "-o", path, "--layout", "sherpa-onnx")
 
 
 def parakeet_encoder():
@@ -89,7 +81,7 @@ def parakeet_encoder():
 
 
 def parakeet_samples(seconds):
-    extract = hf.AutoFeatureExtractor.from_pretrained(PARAKEET)
+    extract = hf.AutoFeatureExtractor.from_pretrained(checkpoint(PARAKEET))
     windows = (extract(w, sampling_rate=SAMPLE_RATE) for w in speech_windows(seconds)[:3])
     features = (np.float32(each.input_features).transpose(0, 2, 1).copy() for each in windows)
     return [{"audio_signal": f, "length": np.int64([f.shape[2]])} for f in features]

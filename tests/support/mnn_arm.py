@@ -2,12 +2,11 @@
 
 import pickle
 import subprocess
-import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from .cache import cached, debian_package
+from .cache import cached, debian_package, pip_install_into
 from .cli import ROOT
 from .mnn_runtime import in_mnn_type
 
@@ -57,10 +56,9 @@ def _python():
 
 @cached("aarch64-mnn-{}")
 def _packages(path, mnn_version):
-    target = ["--target", path, "--python-version", _python().name.removeprefix("python")]
+    target = ["--python-version", _python().name.removeprefix("python"), "--only-binary", ":all:"]
     target += ["--platform", "manylinux2014_aarch64", "--platform", "manylinux_2_28_aarch64"]
-    pip = [sys.executable, "-m", "pip", "install", "--only-binary", ":all:", "--no-deps"]
-    call(*pip, *target, f"MNN=={mnn_version}", "numpy")
+    pip_install_into(path, *target, f"MNN=={mnn_version}", "numpy")
 
 
 @dataclass

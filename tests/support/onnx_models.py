@@ -118,9 +118,13 @@ def gpt2(path):
     export(Call(logits, model), gpt2_samples(1)[0], "logits", path, axes)
 
 
-@cached("whisper-tiny-encoder.onnx")
-def whisper_encoder(path):
-    model = hf.WhisperModel.from_pretrained("openai/whisper-tiny", attn_implementation="eager")
+def whisper_encoder(size="tiny"):
+    return _whisper_encoder(size)
+
+
+@cached("whisper-{}-encoder.onnx")
+def _whisper_encoder(path, size):
+    model = hf.WhisperModel.from_pretrained(f"openai/whisper-{size}", attn_implementation="eager")
     axes = {"features": {0: "batch"}, "hidden": {0: "batch"}}
     export(Call(lambda m, x: m(x)[0], model.encoder), whisper_samples()[0], "hidden", path, axes)
 

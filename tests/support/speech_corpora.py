@@ -14,6 +14,7 @@ import soxr
 from .cache import debian_package
 
 SAMPLE_RATE = 16_000
+DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,31 @@ class Clip:
         return soundfile.info(self.file).duration
 
     def audio(self):
-        """Mono, at 16 kHz."""
+        """Mono, at 16 kHz and 16 bits, as a recording would be.
+
+        Resampled as floats, a telephone clip has mel bands that hold nothing but rounding noise,
+        which Parakeet's normalization magnifies.
+        """
         sound, rate = soundfile.read(self.file, dtype="float32", always_2d=True)
-        return soxr.resample(sound.mean(1), rate, SAMPLE_RATE)
+        return np.round(soxr.resample(sound.mean(1), rate, SAMPLE_RATE) * 2**15) / 2**15
+
+
+@dataclass(frozen=True)
+class Passage:
+    """Clips that are played one after another."""
+
+    clips: tuple[Clip, ...]
+
+    @property
+    def name(self):
+        return self.clips[0].name
+
+    @property
+    def text(self):
+        return " ".join(clip.text for clip in self.clips)
+
+    def audio(self):
+        return np.concatenate([clip.audio() for clip in self.clips])
 
 
 def readings():
@@ -44,18 +67,26 @@ def readings():
     ]
 
 
-def telephone_prompts(language="en", least_words=4):
+def as_spoken(text):
+    """English text with the keys of a telephone as words, and without remarks in brackets."""
+    text = re.sub(r"\(.*?\)", "", text).replace("*", "star").replace("#", "pound")
+    return re.sub(r"(?<![\w.])\d(?!\w|\.\d)", lambda digit: DIGITS[int(digit[0])], text)
+
+
+def telephone_prompts(language="en", least_words=4, rewrite=str):
     """Asterisk's prompts at 8 kHz, in en, es, fr, it or ru. Each language has one voice.
 
     Prompts with digits or stage directions are left out, since their text is not what is said.
+    `rewrite` is applied to each text before that.
     """
     package = f"asterisk-core-sounds-{language}"
     [listing] = debian_package(package).rglob("core-sounds-*.txt.gz")
     [voice] = (debian_package(f"{package}-wav") / "usr/share/asterisk/sounds").iterdir()
     lines = gzip.decompress(listing.read_bytes()).decode("utf-8-sig")
+    texts = {name: rewrite(text) for name, text in re.findall(r"^([\w/-]+): (.*)$", lines, re.M)}
     return [
         Clip(f"{language}-{name.replace('/', '-')}", file, text.strip(), voice.name)
-        for name, text in dict(re.findall(r"^([\w/-]+): (.*)$", lines, re.MULTILINE)).items()
+        for name, text in texts.items()
         if (file := voice / f"{name}.wav").exists() and is_spoken(text, least_words)
     ]
 
@@ -88,6 +119,22 @@ def spread(clips, count, longest_seconds=10):
     short = [clip for clip in clips if clip.seconds <= longest_seconds]
     assert len(short) >= count, f"only {len(short)} clips are short enough"
     return [short[i * len(short) // count] for i in range(count)]
+
+
+def passages(clips, least_words, longest_seconds):
+    """The first clips that are short enough, joined in order, until they have so many words."""
+    groups, seconds, count = [], longest_seconds, 0
+    for clip in (clip for clip in clips if clip.seconds <= longest_seconds):
+        seconds += clip.seconds
+        if seconds > longest_seconds:
+            if count >= least_words:
+                break
+            groups.append([])
+            seconds = clip.seconds
+        groups[-1].append(clip)
+        count += len(words(clip.text))
+    assert count >= least_words, f"the clips have only {count} words"
+    return [Passage(tuple(group)) for group in groups]
 
 
 def write_folder(clips, folder, transcripts=True, as_recorded=False):

@@ -41,8 +41,10 @@ class PackageWriter final : public Writer {
   std::shared_ptr<const Package> package_;
 };
 
-std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& /*settings*/) {
-  return read_package(path);
+std::shared_ptr<Model> read(const fs::path& path, const FormatSettings& settings) {
+  const std::shared_ptr<Package> package = read_package(path);
+  package->runs_in_core_ml = settings.uses_apple_runtime;
+  return package;
 }
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
@@ -60,7 +62,8 @@ Format format() {
           .has_graph = true,
           .lowering = lowering(),
           .options = {"static_functions", "target"},
-          .emulated_runtime = "Core ML"};
+          .emulated_runtime = "Core ML",
+          .runs_on_neural_engine = true};
 }
 
 }  // namespace snugfit::coreml

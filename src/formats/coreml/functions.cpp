@@ -63,6 +63,11 @@ void share_equal_blobs(Package& package) {
   renumber_blobs(package, [&](uint64_t index) { return first[index]; });
 }
 
+bool runs_in_core_ml(const Model& model) {
+  const auto* package = dynamic_cast<const Package*>(&model);
+  return package != nullptr && package->runs_in_core_ml;
+}
+
 std::vector<Graph> lift_sized_functions(const Model& model) {
   const auto* package = dynamic_cast<const Package*>(&model);
   if (package == nullptr) return {};

@@ -20,6 +20,9 @@ void add_function(Package& package, const std::string& name, Package& part);
 /// Makes the functions point at one copy of each tensor.
 void share_equal_blobs(Package& package);
 
+/// Whether it is a package that the user wants to run in Core ML itself, on a Mac.
+bool runs_in_core_ml(const Model& model);
+
 /// The default function, and then those with the same inputs and outputs by name. Empty unless the
 /// model is a package that has such others.
 std::vector<Graph> lift_sized_functions(const Model& model);

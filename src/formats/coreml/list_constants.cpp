@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "formats/coreml/constexpr_ops.h"
 #include "formats/coreml/pipeline.h"
+#include "model/numbered_names.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -109,7 +110,7 @@ class Lister {
   std::string unique(const std::string& name) {
     std::string candidate = name;
     while (!names_.all.insert(candidate).second)
-      candidate = fmt::format("{}#{}", name, ++names_.repeats[name] + 1);
+      candidate = numbered_name(name, fmt::to_string(++names_.repeats[name] + 1));
     return candidate;
   }
 

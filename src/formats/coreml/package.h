@@ -40,6 +40,8 @@ class Package final : public Model {
 
   std::vector<ConstantOps> constant_ops;  ///< one for each constant
 
+  bool runs_in_core_ml = false;  ///< whether the user asked for that in place of our emulation
+
   bool has_graph() const override { return true; }
   /// The default function, or a pipeline's stages joined. Each state is an input, and also an
   /// output named "out_" and its name.

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "formats/coreml/mil.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/retype_as_float32.h"
 #include "graph/passes/retype_ports.h"
 #include "model/state_record.h"
 
@@ -69,12 +70,6 @@ void restore_integers(Graph& graph, const State& state) {
   retype_output(graph, state.output, integers, from_digits(shape.size(), DType::Int32));
 }
 
-bool computes_in_float16(const Graph& graph) {
-  return std::ranges::any_of(graph.main.nodes, [&](const Node& node) {
-    return graph.type_of(node.output()).dtype == DType::Float16;
-  });
-}
-
 /// Whether the value is fp16, or an fp16 value that was widened to leave the graph.
 bool fits_float16(const Graph& graph, const GraphIndex& index, std::string value) {
   while (const Node* copy = index.producer(value)) {
@@ -86,15 +81,15 @@ bool fits_float16(const Graph& graph, const GraphIndex& index, std::string value
 }
 
 /// Empty if the package can hold the state.
-std::string obstacle(const Graph& graph, const GraphIndex& index, const State& state) {
+std::string obstacle(const Graph& graph, const GraphIndex& index, const State& state,
+                     bool is_narrowed) {
   const ValueType type = graph.type_of(state.input);
   const std::optional<Shape> shape = type.static_shape();
   const std::optional<Shape> next = graph.type_of(state.output).sizes();
   if (!type.dtype || !shape || (next && !may_be_equal(*shape, *next)) || element_count(*shape) == 0)
     return "its shape is not fixed";
   if (!is_float(*type.dtype)) return shape->size() < kHighestRank ? "" : "it has too many axes";
-  if (computes_in_float16(graph) && !fits_float16(graph, index, state.output))
-    return "it needs fp32";
+  if (is_narrowed && !fits_float16(graph, index, state.output)) return "it needs fp32";
   return "";
 }
 
@@ -105,10 +100,11 @@ std::vector<HeldState> hold_states(Graph& graph, const GraphTools& tools,
   std::vector<HeldState> held;
   std::vector<std::string> float_ports;
   const GraphIndex index(graph);
+  const bool is_narrowed = computes_in_float16(graph);
   for (const State& state : graph.states) {
     const std::string reason = held.size() + 1 == graph.main.outputs.size()
                                    ? "a package needs an output"
-                                   : obstacle(graph, index, state);
+                                   : obstacle(graph, index, state, is_narrowed);
     if (!reason.empty()) {
       warnings.push_back(
           fmt::format("Core ML cannot hold the state \"{}\", since {}; the app must feed it from "
@@ -120,7 +116,7 @@ std::vector<HeldState> hold_states(Graph& graph, const GraphTools& tools,
     if (!held.back().has_digits) float_ports.insert(float_ports.end(), {state.input, state.output});
   }
   if (held.empty()) return held;
-  if (!float_ports.empty() && !computes_in_float16(graph))
+  if (!float_ports.empty() && !is_narrowed)
     warnings.emplace_back(
         "Core ML holds states in fp16, also in an fp32 model; with --target ios17, each is an fp32 "
         "input and output");

@@ -102,7 +102,8 @@ Format format() {
           .writer = writer,
           .has_graph = true,
           .lowering = {.lower = lower, .supports = supports, .is_final = true},
-          .options = {"biz_code"}};
+          .options = {"biz_code"},
+          .rounds_activations = true};
 }
 
 }  // namespace snugfit::mnn

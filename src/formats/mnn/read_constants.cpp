@@ -11,6 +11,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "formats/mnn/coded_weight.h"
+#include "model/numbered_names.h"
 
 namespace snugfit::mnn {
 namespace {
@@ -101,7 +102,7 @@ class ConstantReader {
       row_length = std::clamp<int64_t>(parse_integer(words[2]).value_or(0), 0, INT32_MAX);
       name.resize(mark);
     } else if (holders_.contains(name)) {
-      name += fmt::format("#{}", order_.size());
+      name = numbered_name(name, fmt::to_string(order_.size()));
     }
     if (tag == op::kConst.parameters) {
       const std::optional<Tensor> values = blob(*parameters);

@@ -1,6 +1,8 @@
 #include "formats/onnx/decoding_record.h"
 
 #include "base/json.h"
+#include "codec/rotation.h"
+#include "formats/onnx/versions.h"
 #include "graph/editing.h"
 #include "graph/op_kinds.h"
 #include "graph/passes/passes.h"
@@ -15,7 +17,8 @@ namespace {
 constexpr const char* kRecordKey = "snugfit.weights";
 constexpr int kVersion = 3;
 /// In the order of `Ops`.
-constexpr std::array<std::string_view, 4> kOpsNames{"fastest", "blocks", "weight-only", "standard"};
+constexpr std::array<std::string_view, 4> kOpsNames{"fastest", "guarded", "weight-only",
+                                                    "standard"};
 
 DType float_type(const SortedJson& name) {
   const std::optional<DType> dtype = dtype_named(name.get<std::string>());
@@ -35,6 +38,8 @@ Encoding read_encoding(const SortedJson& fields) {
                     float_type(fields.at("table")), float_type(fields.at("dtype"))};
   if (fit_groups(encoding.scheme, encoding.layout) != encoding.scheme) fail("bad groups");
   if (fields.value("bounded", false)) encoding.table_form = TableForm::BoundedPairs;
+  encoding.is_rotated = fields.value("rotated", false);
+  if (encoding.is_rotated && !can_rotate(encoding)) fail("bad rotation");
   return encoding;
 }
 
@@ -75,6 +80,7 @@ SortedJson weight_fields(const PackedWeight& packed) {
   if (packed.storage().is_signed) fields["signed"] = true;
   if (packed.storage().by_columns) fields["columns"] = true;
   if (encoding.table_form == TableForm::BoundedPairs) fields["bounded"] = true;
+  if (encoding.is_rotated) fields["rotated"] = true;
   return fields;
 }
 
@@ -133,10 +139,6 @@ void restore_node(const SortedJson& fields, const Node& last, GraphBuilder& buil
   builder.nodes.push_back(std::move(original));
 }
 
-bool uses_runtime_domain(const Graph& graph) {
-  return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
-}
-
 Ops read_ops(const SortedJson& record, const PackedWeights& weights, const Graph& graph) {
   if (record.contains("ops")) {
     const auto* name = std::ranges::find(kOpsNames, record.at("ops").get<std::string>());
@@ -147,7 +149,7 @@ Ops read_ops(const SortedJson& record, const PackedWeights& weights, const Graph
   const bool suits_kernel = std::ranges::any_of(weights, [](const auto& entry) {
     return entry.second.kernel_block() > 0 && entry.second.encoding().layout.shape().size() == 2;
   });
-  return suits_kernel && !uses_runtime_domain(graph) ? Ops::Standard : Ops::Blocks;
+  return suits_kernel && !uses_runtime_ops(graph) ? Ops::Standard : Ops::Guarded;
 }
 
 StoredWeights undo(Graph& graph, const SortedJson& record) {
@@ -176,7 +178,7 @@ StoredWeights undo(Graph& graph, const SortedJson& record) {
   });
   check_graph(graph);
   remove_dead_code(graph);
-  if (!uses_runtime_domain(graph)) graph.opsets.erase(std::string(kRuntimeDomain));
+  if (!uses_runtime_ops(graph)) graph.opsets.erase(std::string(kRuntimeDomain));
   return stored;
 }
 

@@ -26,7 +26,7 @@ void record_decoding(Graph& graph, const PackedWeights& weights, const WeightFor
 struct StoredWeights {
   PackedWeights packed;
   std::map<std::string, std::vector<NamedTensor>> parts;
-  Ops ops = Ops::Blocks;
+  Ops ops = Ops::Guarded;
   std::set<std::string> exact_inputs;  ///< as in `WeightForms`
 };
 

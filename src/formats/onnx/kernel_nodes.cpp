@@ -63,14 +63,15 @@ std::string KernelNodes::rows_of(const GraphLayer& layer, GraphBuilder& builder)
 }
 
 // Each row is scaled by its own peak, so no row's result depends on the others in its batch.
-const KernelNodes::RoundedRows& KernelNodes::rounded_rows(const GraphLayer& layer,
+const KernelNodes::RoundedRows& KernelNodes::rounded_rows(const GraphLayer& layer, bool rotates,
                                                           GraphBuilder& builder) {
   const auto [entry, is_new] =
-      rounded_.try_emplace({bodies_.at(layer.node), layer.input(), layer.is_linear()});
+      rounded_.try_emplace({bodies_.at(layer.node), layer.input(), layer.is_linear(), rotates});
   RoundedRows& rounded = entry->second;
   if (!is_new) return rounded;
   std::string rows = rows_of(layer, builder);
   if (compute_type(layer) != DType::Float32) rows = builder.cast(rows, DType::Float32);
+  if (rotates) rows = rotate_last_axis(rows, builder);
   std::string peaks = builder.add_with_axes("ReduceMax", builder.add("Abs", {rows}), {-1});
   // Where there are no rows, ONNX Runtime ignores a negative axis, and leaves that one as it was.
   peaks = builder.add(
@@ -89,7 +90,7 @@ const KernelNodes::RoundedRows& KernelNodes::rounded_rows(const GraphLayer& laye
 
 std::string KernelNodes::integer_product(const GraphLayer& layer, WeightDecoder& weight,
                                          GraphBuilder& builder) {
-  const RoundedRows& rows = rounded_rows(layer, builder);
+  const RoundedRows& rows = rounded_rows(layer, weight.packed().encoding().is_rotated, builder);
   std::vector<std::string> operands{rows.codes, weight.columns(/*with_taps=*/false), rows.zero};
   if (!weight.packed().has_signed_codes())
     operands.push_back(weight.packed().encoding().scheme.asymmetric ? weight.zero_points()

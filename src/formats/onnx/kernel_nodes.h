@@ -29,7 +29,7 @@ class KernelNodes {
   };
 
   static std::string rows_of(const GraphLayer& layer, GraphBuilder& builder);
-  const RoundedRows& rounded_rows(const GraphLayer& layer, GraphBuilder& builder);
+  const RoundedRows& rounded_rows(const GraphLayer& layer, bool rotates, GraphBuilder& builder);
   std::string integer_product(const GraphLayer& layer, WeightDecoder& weight,
                               GraphBuilder& builder);
   std::string block_product(const GraphLayer& layer, WeightDecoder& weight,
@@ -37,8 +37,8 @@ class KernelNodes {
 
   Ops ops_;
   std::unordered_map<const Node*, const Body*> bodies_;
-  /// By the body that can see them, the input, and whether its channels had to be moved.
-  std::map<std::tuple<const Body*, std::string, bool>, RoundedRows> rounded_;
+  /// By the body that can see them, the input, and whether its channels were moved and rotated.
+  std::map<std::tuple<const Body*, std::string, bool, bool>, RoundedRows> rounded_;
 };
 
 }  // namespace snugfit::onnx_format

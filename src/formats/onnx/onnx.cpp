@@ -6,14 +6,15 @@
 
 #include "base/error.h"
 #include "codec/grid/bounded_pairs.h"
+#include "codec/rotation.h"
 #include "codec/scheme_names.h"
+#include "codec/transcode.h"
 #include "codec/weight_codes.h"
 #include "formats/onnx/decoding_record.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/libonnx.h"
 #include "formats/onnx/versions.h"
 #include "graph/float_activations.h"
-#include "graph/op_kinds.h"
 #include "graph/passes/dequantize.h"
 #include "graph/passes/merge_tied_tables.h"
 #include "graph/passes/passes.h"
@@ -31,7 +32,7 @@ constexpr const char* kWeightOnlyKey = "snugfit.weight_only";
 
 /// What an earlier job chose for the weights' layers, and later ones keep.
 struct KeptChoices {
-  Ops ops = Ops::Blocks;
+  Ops ops = Ops::Guarded;
   std::set<std::string> exact_inputs;
 };
 
@@ -41,10 +42,6 @@ KeptChoices take_choices(Graph& graph) {
   if (graph.metadata.erase(kWeightOnlyKey) > 0) choices.ops = Ops::WeightOnly;
   if (graph.metadata.erase(kStandardOpsKey) > 0) choices.ops = Ops::Standard;
   return choices;
-}
-
-bool uses_runtime_ops(const Graph& graph) {
-  return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
 }
 
 Version opset_version(const Graph& graph) {
@@ -154,8 +151,16 @@ class OnnxWriter final : public Writer {
         return encoding;
     Encoding encoding = encoding_of(fit_groups(scheme, layout));
     const std::optional<WeightCodes> codes = codes_of(weight.values);
-    if (could_bound_pairs(weight, encoding) && !(codes && codes->bits <= 8))
+    if (codes && codes->bits <= 8 && scheme_of(*codes, layout)) {
+      encoding.is_rotated = codes->is_rotated() && can_rotate(encoding);
+      return encoding;
+    }
+    encoding.is_rotated = forms_->should_rotate(weight.name, encoding) &&
+                          magnitudes.peak < largest_finite(dtype) / kRotationBlock;
+    if (could_bound_pairs(weight, encoding)) {
       encoding.table_form = TableForm::BoundedPairs;
+      encoding.table_type = DType::Float32;  // the bound needs scales that are not subnormal
+    }
     return encoding;
   }
 
@@ -242,7 +247,7 @@ std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {
   const auto own = std::static_pointer_cast<const OnnxModel>(std::move(model));
   Graph graph = own->graph();
   KeptChoices choices = take_choices(graph);
-  if (settings.round_rows && choices.ops == Ops::Blocks) choices.ops = Ops::Fastest;
+  if (settings.round_rows && choices.ops == Ops::Guarded) choices.ops = Ops::Fastest;
   if (settings.weight_only) choices.ops = std::max(choices.ops, Ops::WeightOnly);
   if (settings.standard_ops) choices.ops = Ops::Standard;
   return std::make_unique<OnnxWriter>(
@@ -270,7 +275,8 @@ Format format() {
           .writer = writer,
           .has_graph = true,
           .lowering = {lower},
-          .options = {"round_rows", "standard_ops", "weight_only"}};
+          .options = {"round_rows", "standard_ops", "weight_only"},
+          .rounds_activations = true};
 }
 
 }  // namespace snugfit::onnx_format

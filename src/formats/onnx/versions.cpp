@@ -109,6 +109,10 @@ int64_t ir_version_of(const Graph& graph) {
   return std::max(is_only_a_stamp ? 0 : model.ir_version(), ir_version_for(graph.opset()));
 }
 
+bool uses_runtime_ops(const Graph& graph) {
+  return any_node(graph, [](const Node& node) { return node.domain == kRuntimeDomain; });
+}
+
 Version minimum_runtime(const Graph& graph, int64_t ir_version) {
   const auto release = std::ranges::find_if(kReleases, [&](const Release& each) {
     return each.opset >= graph.opset() && each.ir_version >= ir_version;

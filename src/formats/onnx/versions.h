@@ -26,6 +26,8 @@ int64_t ir_version_for(int64_t opset);
 /// libonnx while its opset is not.
 int64_t ir_version_of(const Graph& graph);
 
+/// Whether it has ops of ONNX Runtime's own domain.
+bool uses_runtime_ops(const Graph& graph);
 /// "ONNX Runtime 1.22".
 Version minimum_runtime(const Graph& graph, int64_t ir_version);
 

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "codec/rotation.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -37,6 +38,29 @@ std::string transpose(GraphBuilder& builder, const std::string& value, const Sha
 
 }  // namespace
 
+std::string rotate_last_axis(const std::string& value, GraphBuilder& builder) {
+  const char* signs = "snugfit.rotation";
+  builder.graph().constants.try_emplace(signs, rotation_signs());
+  const std::string matrix = builder.add(
+      "Mul", {builder.cast(signs, DType::Float32), builder.scalar(DType::Float32, kRotationEntry)});
+  const std::string shape = builder.add("Shape", {value});
+  const auto rotated_in = [&](const std::string& blocks) {
+    return builder.add("MatMul", {builder.add("Reshape", {value, blocks}), matrix});
+  };
+  if (builder.graph().opset() >= 14)
+    return builder.add("Reshape", {rotated_in(builder.integers({-1, kRotationBlock})), shape},
+                       {{"allowzero", int64_t{1}}});
+  // An older Reshape copies a size of 0 from its input, so the leading axes must keep their places.
+  const auto sizes = [&](int64_t begin, int64_t end) {
+    return builder.add("Slice", {shape, builder.integers({begin}), builder.integers({end})});
+  };
+  const std::string block = builder.integers({kRotationBlock});
+  const std::string count = builder.add("Div", {sizes(-1, INT32_MAX), block});
+  const std::string blocks =
+      builder.add("Concat", {sizes(0, -1), count, block}, {{"axis", int64_t{0}}});
+  return builder.add("Reshape", {rotated_in(blocks), shape});
+}
+
 std::string WeightDecoder::expand(const std::string& gate) {
   if (encoding_.scheme.is_float()) return builder_.cast(part(".q"), encoding_.decoded_type);
   const int64_t blocks = encoding_.scale_columns();
@@ -44,6 +68,13 @@ std::string WeightDecoder::expand(const std::string& gate) {
   const auto after_gate = [&](const std::string& bytes) {
     return gate.empty() ? bytes : builder_.add("Expand", {bytes, gate});
   };
+  if (encoding_.is_rotated) {
+    const std::string rows = decode(after_gate, [&](const std::string& value, bool /*is_table*/) {
+      return reshape(value, {encoding_.layout.rows(), -1});
+    });
+    return to_decoded_type(transpose(
+        builder_, reshape(rotate_last_axis(rows, builder_), axes.sizes), axes.to_own_order));
+  }
   const std::string floats = decode(after_gate, [&](const std::string& value, bool is_table) {
     Shape sizes = axes.sizes;
     if (is_table) {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "codec/rotation.h"
+#include "graph/float_activations.h"
 #include "graph/op_kinds.h"
 
 namespace snugfit::onnx_format {
 namespace {
 
-/// Below it, the ops around a kernel take longer than the float layer does.
-constexpr int64_t kFewestWeights = 1 << 14;
 /// Above it, a sum of products of bytes could overflow 32 bits.
 constexpr int64_t kMostInputs = 1 << 15;
 /// An image must change its layout for a product and back, which only a wide layer repays.
@@ -81,12 +81,15 @@ Form WeightForms::form_of(const std::string& weight, const Reader& reader,
   if (scheme.is_float() || reader.out_axis != layout.out_axis() ||
       reader.in_axis != layout.in_axis())
     return Form::Floats;
+  if (encoding.is_rotated)
+    return reader.use == Use::Product && ops_ < Ops::WeightOnly ? Form::IntegerProduct
+                                                                : Form::Floats;
   const PackedWeight packed(encoding);
   if (reader.use == Use::LookUp)
     return packed.has_whole_byte_rows() ? Form::DecodedRows : Form::Floats;
   if (ops_ == Ops::Standard) return Form::Floats;
   if (reader.use == Use::Product && packed.kernel_block() > 0) return Form::BlockProduct;
-  if (!packed.has_byte_codes() || layout.count() < kFewestWeights) return Form::Floats;
+  if (!packed.has_byte_codes() || layout.count() < kFewestWeightsToRoundInputs) return Form::Floats;
   if (reader.use == Use::Convolution) return opset_ >= 13 ? Form::DecodedEachRun : Form::Floats;
   if (ops_ == Ops::WeightOnly || encoding.scale_columns() > 1 || layout.inputs() > kMostInputs ||
       exact_inputs_.contains(weight))
@@ -100,7 +103,7 @@ Form WeightForms::form_of(const std::string& weight, const Reader& reader,
     const auto [first, last] = readers_.equal_range(weight);
     const bool is_tied =
         std::any_of(first, last, [](const auto& entry) { return entry.second.use == Use::LookUp; });
-    if ((is_tied || ops_ == Ops::Blocks) && layout.inputs() % kActivationBlock == 0)
+    if ((is_tied || ops_ == Ops::Guarded) && layout.inputs() % kActivationBlock == 0)
       return Form::BlockProduct;
     return ops_ == Ops::Fastest ? Form::IntegerProduct : Form::Floats;
   }
@@ -114,6 +117,14 @@ bool WeightForms::has_form(const std::string& weight, const Encoding& encoding, 
   return std::any_of(first, last, [&](const auto& entry) {
     return form_of(weight, entry.second, encoding) == form;
   });
+}
+
+bool WeightForms::should_rotate(const std::string& weight, const Encoding& encoding) const {
+  const auto [first, last] = readers_.equal_range(weight);
+  return ops_ == Ops::Guarded && can_rotate(encoding) && first != last &&
+         std::all_of(first, last, [&](const auto& entry) {
+           return form_of(weight, entry.second, encoding) == Form::BlockProduct;
+         });
 }
 
 bool WeightForms::stays_compressed(const std::string& weight, const Encoding& encoding) const {

@@ -14,7 +14,7 @@ namespace snugfit::onnx_format {
 /// The ops that a file may use for its compressed weights.
 enum class Ops : uint8_t {
   Fastest,     ///< those that round whole rows of activations too
-  Blocks,      ///< as Fastest, but 8-bit products round activations in small blocks
+  Guarded,     ///< as Fastest, but 8-bit products rotate their inputs, or round small blocks
   WeightOnly,  ///< none that round activations
   Standard,    ///< as WeightOnly, and only ops that any runtime has and folds
 };
@@ -49,6 +49,8 @@ class WeightForms {
   Form form_of(const GraphLayer& layer, const Encoding& encoding) const;
   /// Whether any layer would read the weight in this form.
   bool has_form(const std::string& weight, const Encoding& encoding, Form form) const;
+  /// Whether the weight should be stored rotated, so that its layers can round whole rows.
+  bool should_rotate(const std::string& weight, const Encoding& encoding) const;
   bool stays_compressed(const std::string& weight, const Encoding& encoding) const;
   /// The storage from which the weight's layers read it with the fewest copies.
   Storage storage_for(const std::string& weight, const Encoding& encoding) const;

@@ -28,6 +28,16 @@ void retype_as_float32(Graph& graph, DType narrow) {
     if (type.dtype == narrow) type.dtype = DType::Float32;
 }
 
+bool computes_in_float16(const Graph& graph) {
+  bool found = false;
+  for (const auto& [name, type] : graph.types)
+    found = found || (type.dtype == DType::Float16 && graph.constant(name) == nullptr);
+  for_each_node(graph.main, [&](const Node& node) {
+    found = found || (node.is("Cast") && onnx_type(node.integer("to", 0)) == DType::Float16);
+  });
+  return found;
+}
+
 bool computes_in_bfloat16(const Graph& graph) {
   // Types may not have been inferred yet, so the results of casts are noted on the way.
   std::unordered_set<std::string> values;

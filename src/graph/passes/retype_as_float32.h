@@ -8,6 +8,9 @@ namespace snugfit {
 /// widened lazily, and casts to that type no longer round.
 void retype_as_float32(Graph& graph, DType narrow);
 
+/// Whether any op computes in fp16. A weight or a scale that is only stored so does not count.
+bool computes_in_float16(const Graph& graph);
+
 /// Whether an input's values are bfloat16, or an op other than a cast reads that type. Core ML and
 /// ONNX Runtime's CPU provider do not compute in it. A graph that only casts to bfloat16 does so
 /// for the rounding, which widening would drop.

@@ -13,6 +13,7 @@
 #include "formats/coreml/versions.h"
 #include "graph/passes/passes.h"
 #include "graph/passes/unify_opset.h"
+#include "model/numbered_names.h"
 
 namespace snugfit::coreml {
 namespace {
@@ -93,7 +94,7 @@ void restore_names(const std::map<std::string, std::string>& origins, Package& p
     if (found == origins.end()) continue;
     const std::string& original = found->second;
     const std::string suffix = constant.name.substr(Names().fresh(original).size());
-    constant.name = suffix.empty() ? original : fmt::format("{}#{}", original, suffix.substr(1));
+    constant.name = suffix.empty() ? original : numbered_name(original, suffix.substr(1));
   }
 }
 

@@ -1,0 +1,5 @@
+# Checks the workflows.
+channels:
+  - conda-forge
+dependencies:
+  - actionlint=1.7
