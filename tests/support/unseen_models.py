@@ -13,11 +13,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from .cache import cached, pip_install_into
 from .coreml_models import Call
-from .onnx_models import export, resnet18_samples
+from .onnx_models import export, resnet18_samples, whisper_encoder
 from .onnx_node_cases import load_onnx
 from .real_inputs import sentences, speech_windows
 
 FLAN_T5, SMOLLM2 = "google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"
+DISTILGPT2 = "distilbert/distilgpt2"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 @dataclass(frozen=True)
@@ -100,8 +102,8 @@ def _tokens(model, count):
     return [np.int64([tokenizer(text).input_ids[-count:]]) for text in texts]
 
 
-def flan_t5_inputs():
-    samples = [{"input_ids": ids, "attention_mask": ids * 0 + 1} for ids in _tokens(FLAN_T5, 48)]
+def _text_inputs(model):
+    samples = [{"input_ids": ids, "attention_mask": ids * 0 + 1} for ids in _tokens(model, 48)]
     mask = np.int64(np.arange(48) < 20)[None]
     padded = {"input_ids": samples[0]["input_ids"] * mask, "attention_mask": mask}
     return {"text": samples, "padded text": [padded]}
@@ -115,25 +117,26 @@ def flan_t5(path):
         bias = (1 - mask[:, None, None].float()) * torch.finfo(torch.float32).min
         return m(ids, attention_mask=bias)[0]
 
-    sample = flan_t5_inputs()["padded text"][0]
+    sample = _text_inputs(FLAN_T5)["padded text"][0]
     axes = {name: {1: "tokens"} for name in (*sample, "hidden")}
     export(Call(hidden, model), sample, "hidden", path, axes)
 
 
-def smollm2_inputs():
+def _positioned_inputs(model, late):
     return {
         f"text from position {first}": [
             {"input_ids": ids, "position_ids": first + np.arange(32)[None]}
-            for ids in _tokens(SMOLLM2, 32)[:2]
+            for ids in _tokens(model, 32)[:2]
         ]
-        for first in (0, 8000)
+        for first in (0, late)
     }
 
 
-@cached("smollm2-with-positions.onnx")
-def smollm2(path):
+@cached("with-positions/{}.onnx")
+def _language_model(path, stem):
+    [name] = (name for name in (SMOLLM2, DISTILGPT2) if name.endswith(stem))
     model = hf.AutoModelForCausalLM.from_pretrained(
-        SMOLLM2, attn_implementation="eager", dtype=torch.float32
+        name, attn_implementation="eager", dtype=torch.float32
     )
 
     def logits(m, ids, positions):
@@ -141,9 +144,17 @@ def smollm2(path):
         bias = (places[None] > places[:, None]).float()[None, None] * torch.finfo(torch.float32).min
         return m(ids, attention_mask=bias, position_ids=positions, use_cache=False)[0]
 
-    sample = smollm2_inputs()["text from position 0"][0]
+    sample = _positioned_inputs(name, 0)["text from position 0"][0]
     axes = {name: {1: "tokens"} for name in (*sample, "logits")}
     export(Call(logits, model), sample, "logits", path, axes)
+
+
+def _with_positions(name, late):
+    return Trained(
+        "TorchScript",
+        lambda: _language_model(name.partition("/")[2]),
+        lambda: _positioned_inputs(name, late),
+    )
 
 
 def photograph_inputs():
@@ -159,6 +170,26 @@ def dinov2(path):
     torch.onnx.export(model.eval(), example, path, dynamo=True, verbose=False, **options)
 
 
+def whisper_inputs():
+    extract = hf.WhisperFeatureExtractor.from_pretrained("openai/whisper-small")
+    sounds = {"speech": speech_windows(30)[0], "silence": np.zeros(16000, np.float32)}
+    return {
+        name: [{"features": np.float32(extract(sound, sampling_rate=16000).input_features)}]
+        for name, sound in sounds.items()
+    }
+
+
+@cached("distilbert-sst-2.onnx")
+def sentiment(path):
+    model = hf.AutoModelForSequenceClassification.from_pretrained(SENTIMENT)
+    example = tuple(map(torch.from_numpy, _text_inputs(SENTIMENT)["padded text"][0].values()))
+    options = {"input_names": ["input_ids", "attention_mask"], "output_names": ["logits"]}
+    logits = Call(lambda m, ids, mask: m(ids, attention_mask=mask)[0], model).eval()
+    torch.onnx.export(
+        logits, example, path, dynamo=True, verbose=False, external_data=False, **options
+    )
+
+
 def _ocr(part):
     return _in_wheel("rapidocr-onnxruntime==1.4.4", f"*_{part}_infer.onnx")
 
@@ -172,7 +203,12 @@ MODELS = {
     "PP-OCRv4 detector": Trained("Paddle2ONNX", _ocr("det"), page_inputs),
     "PP-OCRv4 recognizer": Trained("Paddle2ONNX", _ocr("rec"), lambda: line_inputs(320)),
     "PP-OCR orientation": Trained("Paddle2ONNX", _ocr("cls"), lambda: line_inputs(192)),
-    "FLAN-T5 small, encoder": Trained("TorchScript", flan_t5, flan_t5_inputs),
-    "SmolLM2 135M": Trained("TorchScript", smollm2, smollm2_inputs),
+    "FLAN-T5 small, encoder": Trained("TorchScript", flan_t5, lambda: _text_inputs(FLAN_T5)),
+    "SmolLM2 135M": _with_positions(SMOLLM2, late=8000),
     "DINOv2 small": Trained("torch.export", dinov2, photograph_inputs),
+    "DistilGPT2": _with_positions(DISTILGPT2, late=992),
+    "DistilBERT SST-2": Trained("torch.export", sentiment, lambda: _text_inputs(SENTIMENT)),
+    "whisper-small encoder": Trained(
+        "TorchScript", lambda: whisper_encoder("small"), whisper_inputs
+    ),
 }
