@@ -6,7 +6,7 @@ import pytest
 
 import snugfit
 from support import onnx_models
-from support.cli import report, run
+from support.cli import by_name, report, run
 from support.coreml_weights import relative_error
 from support.hard_values import weight
 from support.mnn_runtime import Module
@@ -84,6 +84,26 @@ def test_mnn_gains_in_its_low_memory_mode():
     assert error_of("out.mnn") < error_of("plain.mnn") / 3
 
 
+@pytest.mark.parametrize("output", ["out.onnx", "out.mnn"])
+def test_a_large_value_that_wanders_among_the_channels_is_rotated(output):
+    """No scale for a channel can even it out."""
+    save(
+        f"g (float[N, {WIDTH}] x) => (float[N, {WIDTH}] y) {{ y = MatMul(x, w) }}",
+        w=weight(WIDTH, WIDTH),
+    )
+    generator = np.random.default_rng(0)
+    x = np.float32(generator.normal(size=(512, WIDTH)))
+    x[range(512), generator.integers(WIDTH, size=512)] = 30
+    np.savez("data.npz", x=x[64:])
+    result = report(
+        "compress", "in.onnx", "-o", output, "--scheme", "int8", "--calibrate", "data.npz"
+    )
+    assert by_name(result)["snugfit.hadamard"]["encoding"] == "float32"
+    assert result["float_bytes_in_memory"] == 0
+    loaded = Module(output, "low memory") if output.endswith(".mnn") else load_onnx(output)
+    assert relative_error(loaded({"x": x[:64]})["y"], x[:64] @ weight(WIDTH, WIDTH)) < 0.02
+
+
 def test_nothing_is_scaled_where_no_activation_is_rounded_or_no_data_is_fitted():
     model(PRODUCERS["layer norm"])
     assert evened("out.onnx", "--weight-only")["evening"] is None
@@ -114,8 +134,7 @@ def test_a_layer_that_still_suffers_keeps_float_activations():
 
 @pytest.mark.full
 @pytest.mark.parametrize("output", ["out.mnn", "out.onnx"])
-def test_calibrated_minilm_is_within_the_limit_for_eight_bits(output, tmp_path):
-    """Uncalibrated, it is 8% off in ONNX Runtime and 12% in MNN. Calibrated, MNN has 4.6%."""
+def test_calibrated_minilm_is_within_four_percent(output, tmp_path):
     source, samples = onnx_models.minilm(), onnx_models.minilm_samples(48)
     (tmp_path / "data").mkdir()
     for i, sample in enumerate(samples[16:]):
@@ -126,4 +145,4 @@ def test_calibrated_minilm_is_within_the_limit_for_eight_bits(output, tmp_path):
         return np.concatenate([loaded(each)["last_hidden_state"].ravel() for each in samples[:16]])
 
     actual = hidden(Module(output, "low memory") if output.endswith(".mnn") else load_onnx(output))
-    assert relative_error(actual, hidden(load_onnx(source))) < 0.05
+    assert relative_error(actual, hidden(load_onnx(source))) < 0.04

@@ -62,8 +62,8 @@ Encoded encode(const Tensor& weight, const Encoding& encoding, ErrorSums* error,
     std::vector<float> turned;
     matrix.for_each_run(begin, end, [&](int64_t row, std::span<const float> values) {
       if (encoding.is_rotated) {
-        turned.assign(values.begin(), values.end());
-        rotate_blocks(turned);
+        turned.resize(values.size());
+        rotate_blocks(values, turned.data());
         values = turned;
       }
       if (!has_codes) {

@@ -10,16 +10,18 @@
 /// matrix. That matrix is its own inverse, so a product is unchanged if both its sides are rotated.
 namespace snugfit {
 
-constexpr int64_t kRotationBlock = 32;
+constexpr int64_t kRotationBlock = 64;
 /// The magnitude of each entry of the matrix, which is one over the root of the block's size.
-constexpr float kRotationEntry = 0.17677669529663688F;
+constexpr float kRotationEntry = 0.125F;
 
 /// Whether it has 8-bit integers with a scale for each channel, and rows of whole blocks.
 bool can_rotate(const Encoding& encoding);
-/// The values are whole blocks.
-void rotate_blocks(std::span<float> values);
+/// The values are whole blocks. `out` may be the same memory.
+void rotate_blocks(std::span<const float> values, float* out);
+inline void rotate_blocks(std::span<float> values) { rotate_blocks(values, values.data()); }
 /// As fp32, with the blocks along its inputs rotated.
 Tensor rotated(const Tensor& weight, const Layout& layout);
+Tensor rotation_matrix();
 /// The signs of the matrix's entries, as int8.
 Tensor rotation_signs();
 

@@ -9,6 +9,7 @@
 #include "base/floats.h"
 #include "base/parallel.h"
 #include "codec/blockwise.h"
+#include "codec/rotation.h"
 #include "graph/layers.h"
 #include "graph/op_kinds.h"
 
@@ -19,6 +20,8 @@ namespace {
 constexpr double kStepVariance = 1.0 / (12 * 127 * 127);
 /// Scales are used if they leave at most this share of a layer's noise.
 constexpr double kWorthwhileShare = 0.8;
+/// Rotating takes time on each run, which a smaller relative error from the inputs does not repay.
+constexpr double kErrorWorthRotating = 0.01;
 /// A layer suffers if rounding its inputs changes its results by more than this relative error.
 constexpr double kMostActivationError = 0.02;
 /// At most this share of the weights keeps float activations, so that the model stays small.
@@ -71,12 +74,13 @@ class NoiseModel {
     return scales;
   }
 
-  Noise noise(const Vector& scales) const {
+  Noise noise(const Vector& scales, bool rotates = false) const {
     Vector scaled(scales.size());
     double weight_peaks = 0;
     for_each_weight_run([&](const Block& run) {
       for (int64_t i = 0; i < run.rows; ++i) {
         std::transform(scales.begin(), scales.end(), &run(i, 0), scaled.begin(), std::multiplies());
+        if (rotates) rotate_blocks(scaled);
         weight_peaks += std::pow(peak_of(scaled), 2);
       }
     });
@@ -87,6 +91,7 @@ class NoiseModel {
     for (int64_t i = 0; i < rows_.rows; ++i) {
       if (!std::isnormal(result_energy_[i])) continue;
       std::ranges::transform(row(i), scales, scaled.begin(), std::divides());
+      if (rotates) rotate_blocks(scaled);
       const double unit = kStepVariance / result_energy_[i] / static_cast<double>(rows_.rows);
       noise.from_inputs += unit * std::pow(peak_of(scaled), 2) * weight_energy;
       noise.from_weights += unit * energy_of(scaled) * weight_peaks;
@@ -136,11 +141,13 @@ class NoiseModel {
 struct Choice {
   Vector scales;  ///< empty if the channels stay as they are
   Noise noise;
+  bool rotates = false;
 };
 
-Choice choose_scales(const ObservedInput& input) {
+Choice choose_for(const ObservedInput& input) {
   const NoiseModel model(input);
-  Choice best{{}, model.noise(Vector(input.rows.all().columns, 1))};
+  const Vector ones(input.rows.all().columns, 1);
+  Choice best{{}, model.noise(ones)};
   double to_beat = kWorthwhileShare * best.noise.total();
   for (const float share : {0.3F, 0.5F, 0.7F}) {
     Vector scales = model.scales(share);
@@ -149,6 +156,14 @@ Choice choose_scales(const ObservedInput& input) {
       to_beat = noise.total();
     }
   }
+  if (input.trailing_axes > 0 || ones.size() % kRotationBlock != 0 ||
+      std::sqrt(best.noise.from_inputs) <= kErrorWorthRotating)
+    return best;
+  const Noise noise = model.noise(best.scales.empty() ? ones : best.scales, /*rotates=*/true);
+  // A huge input that the layer hardly reads meets exact zeros, unless the weights are rotated.
+  if (noise.total() < kWorthwhileShare * best.noise.total() &&
+      std::sqrt(noise.from_weights) < 2 * kMostActivationError)
+    return {std::move(best.scales), noise, true};
   return best;
 }
 
@@ -237,6 +252,34 @@ int64_t weights_of(const ObservedInput& input) {
   return count;
 }
 
+/// Moves the scales into the weights. Gives their inverses if the layers before cannot take them.
+std::optional<Tensor> apply_scales(const ObservedInput& input, const Vector& scales,
+                                   const Folder& folder, bool may_fold, const Graph& graph,
+                                   Transform& transform) {
+  for (const Constant& weight : input.weights)
+    scale_constant(weight.name, weight.weight_layout().in_axis(), scales, graph, transform);
+  Vector inverses;
+  for (const float scale : scales) inverses.push_back(1 / scale);
+  if (std::optional<Folder::Sites> sites =
+          may_fold ? folder.sites_for(input.value) : std::nullopt) {
+    for (const auto& [name, axis] : sites->axes)
+      scale_constant(name, axis, inverses, graph, transform);
+    transform.changed_values.merge(sites->changed_values);
+    return std::nullopt;
+  }
+  Shape shape(1 + input.trailing_axes, 1);
+  shape[0] = std::ssize(scales);
+  return float_tensor(DType::Float32, shape, std::move(inverses));
+}
+
+void rotate_weight(const Constant& weight, const Graph& graph, Transform& transform) {
+  Tensor& values =
+      transform.values.try_emplace(weight.name, graph.constants.at(weight.name)).first->second;
+  values = Tensor::deferred(
+      DType::Float32, values.shape(),
+      [values, layout = weight.weight_layout()] { return rotated(values, layout).bytes(); });
+}
+
 /// The layers that lose the most for their size.
 std::set<std::string> suffering_layers(const std::vector<ObservedInput>& observed,
                                        const std::vector<Choice>& choices) {
@@ -265,7 +308,7 @@ std::set<std::string> suffering_layers(const std::vector<ObservedInput>& observe
 
 Transform even_out_channels(const Graph& graph, const std::vector<ObservedInput>& observed) {
   std::vector<Choice> choices(observed.size());
-  parallel_for(std::ssize(observed), [&](int64_t i) { choices[i] = choose_scales(observed[i]); });
+  parallel_for(std::ssize(observed), [&](int64_t i) { choices[i] = choose_for(observed[i]); });
   Transform transform{.float_activations = suffering_layers(observed, choices)};
   std::set<std::string> changeable;
   for (const ObservedInput& input : observed)
@@ -274,28 +317,18 @@ Transform even_out_channels(const Graph& graph, const std::vector<ObservedInput>
   for (size_t i = 0; i < observed.size(); ++i) {
     const ObservedInput& input = observed[i];
     const Vector& scales = choices[i].scales;
-    if (scales.empty()) continue;
-    Transform::InputScaling scaling;
+    Transform::InputChange change{.rotates = choices[i].rotates};
+    if (scales.empty() && !change.rotates) continue;
+    transform.evened_layers += std::ssize(input.weights);
+    if (!scales.empty())
+      change.factors = apply_scales(
+          input, scales, Folder(graph, index, changeable, std::ssize(scales)),
+          input.trailing_axes == 0 && is_read_only_by_its_layers(input, index), graph, transform);
     for (const Constant& weight : input.weights) {
-      scale_constant(weight.name, weight.weight_layout().in_axis(), scales, graph, transform);
-      scaling.weights.insert(weight.name);
-      ++transform.evened_layers;
+      change.weights.insert(weight.name);
+      if (change.rotates) rotate_weight(weight, graph, transform);
     }
-    Vector inverses;
-    for (const float scale : scales) inverses.push_back(1 / scale);
-    std::optional<Folder::Sites> sites;
-    if (input.trailing_axes == 0 && is_read_only_by_its_layers(input, index))
-      sites = Folder(graph, index, changeable, std::ssize(scales)).sites_for(input.value);
-    if (sites) {
-      for (const auto& [name, axis] : sites->axes)
-        scale_constant(name, axis, inverses, graph, transform);
-      transform.changed_values.merge(sites->changed_values);
-    } else {
-      Shape shape(1 + input.trailing_axes, 1);
-      shape[0] = std::ssize(scales);
-      scaling.factors = float_tensor(DType::Float32, shape, std::move(inverses));
-      transform.scalings.push_back(std::move(scaling));
-    }
+    if (change.factors || change.rotates) transform.input_changes.push_back(std::move(change));
   }
   return transform;
 }

@@ -12,8 +12,9 @@ namespace snugfit {
 ///
 /// Each channel is divided by a scale, and the weights that read it are multiplied by that scale,
 /// as in SmoothQuant. The division goes into the norm or the layer before, unless something else
-/// reads that one's result, as a residual connection does; it is then a Mul of its own. The layers
-/// that still lose most are listed as `float_activations`.
+/// reads that one's result, as a residual connection does; it is then a Mul of its own. Where
+/// that leaves much noise, inputs and weights are rotated too, as codec/rotation.h describes. The
+/// layers that still lose most are listed as `float_activations`.
 Transform even_out_channels(const Graph& graph, const std::vector<ObservedInput>& observed);
 
 }  // namespace snugfit

@@ -1,6 +1,7 @@
 #include "optimize/exact_values.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <vector>
@@ -51,6 +52,16 @@ bool is_filter_bank(const FloatReader& values, int64_t rows, int64_t columns) {
     return value > 0 && (banded_rows || banded_columns);
   });
   return banded && nonzero > 0 && 2 * nonzero < rows * columns;
+}
+
+/// In Sylvester's order, as models use them to rotate activations.
+bool is_hadamard_matrix(const FloatReader& values, int64_t rows, int64_t columns) {
+  const float entry = values.at(0);
+  return rows == columns && rows >= 16 && entry != 0 &&
+         all_values(values, rows * columns, [&](int64_t index, float value) {
+           const auto shared_bits = static_cast<uint64_t>(index / columns & index % columns);
+           return value == (std::popcount(shared_bits) % 2 == 0 ? entry : -entry);
+         });
 }
 
 /// A sinusoid obeys x[t-1] + x[t+1] = c x[t]. Returns c if nearly all of the line does, which
@@ -113,6 +124,7 @@ std::string_view recognize_exact_values(const FloatReader& values, const Shape& 
   const int64_t columns = *last;
   const int64_t rows = count / columns;
   if (is_filter_bank(values, rows, columns)) return "a filter bank";
+  if (is_hadamard_matrix(values, rows, columns)) return "a Hadamard matrix";
   if (are_sinusoids(values, {columns, 1, rows, columns}) ||
       are_sinusoids(values, {rows, columns, columns, 1}))
     return "a DFT matrix or position table";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,17 +18,20 @@ struct Transform {
   /// The values within the graph that these change.
   std::set<std::string> changed_values;
 
-  /// A Mul that goes before the layers of some weights, which share their input.
-  struct InputScaling {
+  /// Ops that go before the layers of some weights, which share their input.
+  struct InputChange {
     std::set<std::string> weights;
-    Tensor factors;
+    std::optional<Tensor> factors;  ///< of a Mul
+    bool rotates = false;           ///< after that Mul
   };
-  std::vector<InputScaling> scalings;
+  std::vector<InputChange> input_changes;
   /// The weights whose layers would lose too much if their inputs were rounded.
   std::set<std::string> float_activations;
   int64_t evened_layers = 0;  ///< for the summary
 
-  bool empty() const { return values.empty() && scalings.empty() && float_activations.empty(); }
+  bool empty() const {
+    return values.empty() && input_changes.empty() && float_activations.empty();
+  }
 };
 
 /// It leaves `float_activations` to the caller, since only some formats can choose.

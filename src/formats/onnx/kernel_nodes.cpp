@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "graph/op_kinds.h"
+#include "graph/rotate_last_axis.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -71,7 +72,7 @@ const KernelNodes::RoundedRows& KernelNodes::rounded_rows(const GraphLayer& laye
   if (!is_new) return rounded;
   std::string rows = rows_of(layer, builder);
   if (compute_type(layer) != DType::Float32) rows = builder.cast(rows, DType::Float32);
-  if (rotates) rows = rotate_last_axis(rows, builder);
+  if (rotates) rows = rotate_last_axis(rows, add_rotation_matrix(builder), builder);
   std::string peaks = builder.add_with_axes("ReduceMax", builder.add("Abs", {rows}), {-1});
   // Where there are no rows, ONNX Runtime ignores a negative axis, and leaves that one as it was.
   peaks = builder.add(

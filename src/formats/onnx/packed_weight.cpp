@@ -30,9 +30,7 @@ Bytes with_higher_bits(const Bytes& codes, const Bytes& higher, int lowest_bit) 
 
 /// Between unsigned codes with their zero at 128, and signed ones.
 Bytes with_sign_flipped(const Bytes& codes) {
-  const Buffer out(codes.size());
-  std::ranges::transform(codes.span(), out.data(), [](uint8_t code) { return code ^ 0x80; });
-  return out.share();
+  return unpack_bits(codes, static_cast<int64_t>(codes.size()), 8, 128);
 }
 
 Bytes with_axes_reversed(const Bytes& codes, Shape sizes) {

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "codec/rotation.h"
+#include "graph/rotate_last_axis.h"
 
 namespace snugfit::onnx_format {
 namespace {
@@ -38,27 +39,11 @@ std::string transpose(GraphBuilder& builder, const std::string& value, const Sha
 
 }  // namespace
 
-std::string rotate_last_axis(const std::string& value, GraphBuilder& builder) {
+std::string add_rotation_matrix(GraphBuilder& builder) {
   const char* signs = "snugfit.rotation";
   builder.graph().constants.try_emplace(signs, rotation_signs());
-  const std::string matrix = builder.add(
+  return builder.add(
       "Mul", {builder.cast(signs, DType::Float32), builder.scalar(DType::Float32, kRotationEntry)});
-  const std::string shape = builder.add("Shape", {value});
-  const auto rotated_in = [&](const std::string& blocks) {
-    return builder.add("MatMul", {builder.add("Reshape", {value, blocks}), matrix});
-  };
-  if (builder.graph().opset() >= 14)
-    return builder.add("Reshape", {rotated_in(builder.integers({-1, kRotationBlock})), shape},
-                       {{"allowzero", int64_t{1}}});
-  // An older Reshape copies a size of 0 from its input, so the leading axes must keep their places.
-  const auto sizes = [&](int64_t begin, int64_t end) {
-    return builder.add("Slice", {shape, builder.integers({begin}), builder.integers({end})});
-  };
-  const std::string block = builder.integers({kRotationBlock});
-  const std::string count = builder.add("Div", {sizes(-1, INT32_MAX), block});
-  const std::string blocks =
-      builder.add("Concat", {sizes(0, -1), count, block}, {{"axis", int64_t{0}}});
-  return builder.add("Reshape", {rotated_in(blocks), shape});
 }
 
 std::string WeightDecoder::expand(const std::string& gate) {
@@ -72,8 +57,8 @@ std::string WeightDecoder::expand(const std::string& gate) {
     const std::string rows = decode(after_gate, [&](const std::string& value, bool /*is_table*/) {
       return reshape(value, {encoding_.layout.rows(), -1});
     });
-    return to_decoded_type(transpose(
-        builder_, reshape(rotate_last_axis(rows, builder_), axes.sizes), axes.to_own_order));
+    const std::string own = rotate_last_axis(rows, add_rotation_matrix(builder_), builder_);
+    return to_decoded_type(transpose(builder_, reshape(own, axes.sizes), axes.to_own_order));
   }
   const std::string floats = decode(after_gate, [&](const std::string& value, bool is_table) {
     Shape sizes = axes.sizes;

@@ -7,8 +7,8 @@
 
 namespace snugfit::onnx_format {
 
-/// Adds the ops that rotate the blocks along the last axis of an fp32 value.
-std::string rotate_last_axis(const std::string& value, GraphBuilder& builder);
+/// Adds the ops that make the matrix of codec/rotation.h from its signs, which take less room.
+std::string add_rotation_matrix(GraphBuilder& builder);
 
 /// Adds the standard ops that take one stored weight apart. Each method returns the name of its
 /// result. What depends on constants alone is computed once, when the runtime loads the model.
