@@ -115,13 +115,14 @@ def test_nothing_is_scaled_where_no_activation_is_rounded_or_no_data_is_fitted()
 
 
 def test_a_layer_that_still_suffers_keeps_float_activations():
-    """Each row has a huge value in one of many channels, which the layer hardly reads."""
-    text = f"""g (float[N, {WIDTH}] x) => (float[N, 2048] y) {{
-        h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, big) }}"""
-    w = weight(WIDTH, WIDTH)
+    """Each row has a huge value in one of many channels, which the layer hardly reads. Its
+    inputs are no whole blocks, so they cannot be rotated."""
+    text = """g (float[N, 160] x) => (float[N, 2048] y) {
+        h = MatMul(x, w)  t = Tanh(h)  y = MatMul(t, big) }"""
+    w = weight(160, WIDTH)
     w[:64] *= 1e-3
     save(text, w=w, big=weight(WIDTH, 2048))
-    x = weight(256, WIDTH, seed=2) * 20
+    x = weight(256, 160, seed=2) * 20
     x[:, :64] *= 1e-2
     x[np.arange(256), np.arange(256) % 64] = 3000
     np.savez("data.npz", x=x)

@@ -365,3 +365,31 @@ def test_a_file_of_format_version_3_still_opens():
     stored = ROOT / "tests/data/version3.onnx"
     assert by_name(report("inspect", stored))["w"]["encoding"] == "int8"
     assert relative_error(snugfit.load(stored)["w"], weight(128, 128)) < 0.03
+
+
+def test_a_large_model_declares_which_open_sizes_are_equal():
+    """ONNX Runtime then reuses their buffers."""
+    text = """g (float[N, 2048] x, int64[2] shape) => (float[A, B] y) {
+        h = MatMul(x, w)  r = Reshape(h, shape)  s = Softmax(r)  y = Tanh(s) }"""
+    source = save(text, w=weight(2048, 2048))
+    compress(source)
+    types = {value.name: value.type for value in onnx.load(OUT).graph.value_info}
+    assert types["r"] == types["s"]
+    assert all(size.dim_param for size in types["r"].tensor_type.shape.dim)
+    inputs = {"x": weight(3, 2048), "shape": np.int64([6, -1])}
+    assert largest_error(run_onnx(OUT, inputs), run_onnx(source, inputs)) < 0.01
+
+
+def test_narrow_codes_are_unpacked_for_the_kernel_in_several_passes():
+    text = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(17))
+    weights = {f"w{i}": weight(512, 512, seed=i) for i in range(17)}
+    source = save(f"g (float[1, 512] h0) => (float[1, 512] h17) {{ {text} }}", **weights)
+    compress(source, "--scheme", "ternary")
+    assert ops(OUT).count("If") == 7
+    loaded = [node.op_type for node in as_loaded(OUT).node]
+    assert loaded.count("MatMulIntegerToFloat") == 17
+    assert "Gather" not in loaded
+    inputs = {"h0": weight(1, 512)}
+    assert (
+        largest_error(run_onnx(OUT, inputs), run_onnx(with_decoded_weights(source), inputs)) < 0.1
+    )

@@ -76,7 +76,16 @@ class Rewriter {
 
   void replace_layers() {
     const GraphIndex index(graph_);
-    KernelNodes kernels(graph_, forms_.ops());
+    int64_t unpacked = 0;
+    for (const auto& [name, packed] : weights_)
+      if (packed.encoding().scheme.bits < 8 &&
+          forms_.has_form(name, packed.encoding(), Form::IntegerProduct))
+        unpacked += count_of(name);
+    FoldingGates gates(unpacked);
+    GraphBuilder gate_builder(graph_);
+    gate_builder.prefix = "gate";
+    KernelNodes kernels(graph_, forms_.ops(),
+                        [&](int64_t weights) { return gates.next(weights, gate_builder); });
     rewrite_nodes(graph_, [&](const Node& node, GraphBuilder& builder) {
       builder.prefix = "decode";
       const std::vector<GraphLayer> layers = replace(node, index, kernels, builder);
@@ -92,6 +101,12 @@ class Rewriter {
       }
       return true;
     });
+    put_first(gate_builder.nodes);
+  }
+
+  void put_first(std::vector<Node>& nodes) {
+    mark(nodes);
+    graph_.main.nodes.insert(graph_.main.nodes.begin(), nodes.begin(), nodes.end());
   }
 
   /// The casts and transposes through which only replaced layers read their weights.
@@ -129,10 +144,9 @@ class Rewriter {
       builder.name_last_output(name);
     }
     for (const auto& [name, packed] : weights_) graph_.constants.erase(name);
-    mark(builder.nodes);
     // ONNX Runtime runs a node that comes first in the file last, just before its reader. So only
     // one weight at a time is in floats.
-    graph_.main.nodes.insert(graph_.main.nodes.begin(), builder.nodes.begin(), builder.nodes.end());
+    put_first(builder.nodes);
   }
 
   int64_t count_of(const std::string& weight) const {

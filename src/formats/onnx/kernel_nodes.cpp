@@ -37,7 +37,8 @@ void move_to_runtime_domain(Node& node, Graph& graph, DType result) {
 
 }  // namespace
 
-KernelNodes::KernelNodes(Graph& graph, Ops ops) : ops_(ops) {
+KernelNodes::KernelNodes(Graph& graph, Ops ops, NextGate next_gate)
+    : ops_(ops), next_gate_(std::move(next_gate)) {
   for_each_body(graph.main, [&](const Body& body) {
     for (const Node& node : body.nodes) bodies_[&node] = &body;
   });
@@ -92,7 +93,10 @@ const KernelNodes::RoundedRows& KernelNodes::rounded_rows(const GraphLayer& laye
 std::string KernelNodes::integer_product(const GraphLayer& layer, WeightDecoder& weight,
                                          GraphBuilder& builder) {
   const RoundedRows& rows = rounded_rows(layer, weight.packed().encoding().is_rotated, builder);
-  std::vector<std::string> operands{rows.codes, weight.columns(/*with_taps=*/false), rows.zero};
+  const bool unpacks = weight.packed().encoding().scheme.bits < 8;
+  const std::string gate = unpacks ? next_gate_(layer.weight.values.count()) : "";
+  std::vector<std::string> operands{rows.codes, weight.columns(/*with_taps=*/false, gate),
+                                    rows.zero};
   if (!weight.packed().has_signed_codes())
     operands.push_back(weight.packed().encoding().scheme.asymmetric ? weight.zero_points()
                                                                     : rows.zero);

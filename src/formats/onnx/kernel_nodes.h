@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -12,7 +13,10 @@ namespace snugfit::onnx_format {
 /// Adds the nodes that compute a layer straight from its codes.
 class KernelNodes {
  public:
-  KernelNodes(Graph& graph, Ops ops);
+  /// Gives the gate for unpacking so many codes to bytes, as `FoldingGates` does.
+  using NextGate = std::function<std::string(int64_t weights)>;
+
+  KernelNodes(Graph& graph, Ops ops, NextGate next_gate);
 
   /// For a layer whose use is a product. The last node gives the layer's result.
   void multiply(const GraphLayer& layer, Form form, WeightDecoder& weight, GraphBuilder& builder);
@@ -36,6 +40,7 @@ class KernelNodes {
                             GraphBuilder& builder) const;
 
   Ops ops_;
+  NextGate next_gate_;
   std::unordered_map<const Node*, const Body*> bodies_;
   /// By the body that can see them, the input, and whether its channels were moved and rotated.
   std::map<std::tuple<const Body*, std::string, bool, bool>, RoundedRows> rounded_;

@@ -13,6 +13,7 @@
 #include "formats/onnx/decoding_record.h"
 #include "formats/onnx/file.h"
 #include "formats/onnx/libonnx.h"
+#include "formats/onnx/open_sizes.h"
 #include "formats/onnx/versions.h"
 #include "graph/float_activations.h"
 #include "graph/passes/dequantize.h"
@@ -201,6 +202,7 @@ class OnnxWriter final : public Writer {
         draft.constant_bytes.back() += entry.size_bytes();
       }
     }
+    if (is_large(packed)) declare_sizes(graph);
     if (!packed.empty()) raise_opset(graph, {.infer_types = infer_types});
     add_decoding_nodes(graph, packed, *forms_);
     draft.minimum_os = opset_version(graph);
@@ -210,6 +212,19 @@ class OnnxWriter final : public Writer {
   }
 
  private:
+  /// In a small model, the declarations would be a large part of the file.
+  static bool is_large(const PackedWeights& weights) {
+    constexpr int64_t kManyWeights = 1 << 22;
+    int64_t count = 0;
+    for (const auto& [name, weight] : weights) count += weight.encoding().layout.count();
+    return count >= kManyWeights;
+  }
+
+  void declare_sizes(Graph& graph) const {
+    std::call_once(sized_once_, [&] { sized_types_ = types_with_named_sizes(model_->graph()); });
+    graph.types.insert(sized_types_.begin(), sized_types_.end());
+  }
+
   bool could_bound_pairs(const Constant& weight, const Encoding& encoding) const {
     return encoding.scheme == kInt8 &&
            forms_->has_form(weight.name, encoding, Form::IntegerProduct);
@@ -241,6 +256,8 @@ class OnnxWriter final : public Writer {
   std::shared_ptr<const WeightForms> forms_;
   mutable std::once_flag lifted_once_;
   mutable std::map<std::string, Tensor> lifted_;
+  mutable std::once_flag sized_once_;
+  mutable decltype(Graph::types) sized_types_;
 };
 
 std::unique_ptr<Writer> writer(ModelPtr model, const FormatSettings& settings) {

@@ -50,9 +50,7 @@ std::string WeightDecoder::expand(const std::string& gate) {
   if (encoding_.scheme.is_float()) return builder_.cast(part(".q"), encoding_.decoded_type);
   const int64_t blocks = encoding_.scale_columns();
   const MatrixAxes axes = matrix_axes(encoding_.layout, blocks);
-  const auto after_gate = [&](const std::string& bytes) {
-    return gate.empty() ? bytes : builder_.add("Expand", {bytes, gate});
-  };
+  const auto after_gate = [&](const std::string& bytes) { return after(gate, bytes); };
   if (encoding_.is_rotated) {
     const std::string rows = decode(after_gate, [&](const std::string& value, bool /*is_table*/) {
       return reshape(value, {encoding_.layout.rows(), -1});
@@ -102,13 +100,14 @@ std::string WeightDecoder::look_up(const std::string& indices) {
   return to_decoded_type(reshape_rows(floats, {layout.shape().begin() + 1, layout.shape().end()}));
 }
 
-std::string WeightDecoder::columns(bool with_taps) {
+std::string WeightDecoder::columns(bool with_taps, const std::string& gate) {
   const Layout& layout = encoding_.layout;
   Shape sizes{layout.rows(), layout.inputs()};
   if (with_taps) sizes.push_back(layout.taps());
   if (!packed_.storage().by_columns)
-    return builder_.add("Transpose",
-                        {reshape(plane_codes(packed_.planes().front(), part(".q")), sizes)});
+    return builder_.add(
+        "Transpose",
+        {reshape(plane_codes(packed_.planes().front(), after(gate, part(".q"))), sizes)});
   if (!with_taps || layout.taps() > 1) return part(".q");
   return reshape(part(".q"), {sizes.rbegin(), sizes.rend()});
 }
@@ -128,6 +127,10 @@ std::string WeightDecoder::zero_points() {
 
 std::string WeightDecoder::reshape(const std::string& value, const Shape& shape) {
   return builder_.add("Reshape", {value, builder_.integers(shape)});
+}
+
+std::string WeightDecoder::after(const std::string& gate, const std::string& bytes) {
+  return gate.empty() ? bytes : builder_.add("Expand", {bytes, gate});
 }
 
 std::string WeightDecoder::first_of(const std::string& value, int64_t count, int64_t axis) {

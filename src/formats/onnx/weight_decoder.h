@@ -31,8 +31,9 @@ class WeightDecoder {
   /// Only the rows that are looked up, as floats. Rows must take whole bytes.
   std::string look_up(const std::string& indices);
 
-  /// The byte codes as [inputs, outputs], or as [taps, inputs, outputs] if `with_taps`.
-  std::string columns(bool with_taps);
+  /// The byte codes as [inputs, outputs], or as [taps, inputs, outputs] if `with_taps`. A `gate` is
+  /// as for `expand`.
+  std::string columns(bool with_taps, const std::string& gate = {});
   /// The scales, as [rows, blocks].
   std::string scales(DType dtype);
   /// One for each scale, in a vector of the type of the byte codes.
@@ -43,6 +44,7 @@ class WeightDecoder {
   using Arrange = std::function<std::string(const std::string& value, bool is_table)>;
 
   std::string reshape(const std::string& value, const Shape& shape);
+  std::string after(const std::string& gate, const std::string& bytes);
   std::string first_of(const std::string& value, int64_t count, int64_t axis);
   std::string unpack(const std::string& bytes, int per_byte, int lowest_bit, int zero);
   std::string plane_codes(const PackedWeight::Plane& plane, const std::string& bytes);
