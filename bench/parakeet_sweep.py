@@ -4,17 +4,15 @@ import json
 from pathlib import Path
 
 import soundfile
-from huggingface_hub import snapshot_download
 
 from support.real_inputs import SAMPLE_RATE, speech_windows
+from support.trained_recognizers import checkpoint
 
 from .measure import ours, table
 
 
 def main(work: Path) -> None:
-    model = snapshot_download(
-        "nvidia/parakeet-ctc-0.6b", allow_patterns=["*.json", "*.safetensors"]
-    )
+    model = checkpoint("parakeet-ctc-0.6b")
     (work / "speech").mkdir()
     for i, window in enumerate(speech_windows(15)):
         soundfile.write(work / f"speech/{i}.wav", window, SAMPLE_RATE)

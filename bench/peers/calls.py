@@ -128,7 +128,9 @@ def peer_for(
     if kind == last == ".onnx" and scheme == "float32":
         return module, lambda: simplify(source, theirs)
     if kind == last == ".onnx" and scheme in ("int8", "int4"):
-        return module, lambda: script("onnxruntime_quantize", source, theirs, scheme)
+        return module, lambda: script(
+            "onnxruntime_quantize", source, theirs, "int7" if scheme == "int8" else scheme
+        )
     if kind == last == ".mlpackage" and scheme in COREML_VARIANTS:
         return module, lambda: script(
             "coremltools_variants", source, "theirs", COREML_VARIANTS[scheme]

@@ -1,4 +1,4 @@
-"""SOURCE OUTPUT int8|int7|uint8|int4|gptq [DATA]: compresses with ONNX Runtime's own quantizers."""
+"""SOURCE OUTPUT int7|uint8|int4|gptq [DATA]: compresses with ONNX Runtime's own quantizers."""
 
 import logging
 import sys
@@ -14,9 +14,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import (
 
 logging.disable(logging.WARNING)
 source, output, scheme = sys.argv[1:4]
-if scheme == "int8":
-    quantize_dynamic(source, output, per_channel=True, weight_type=QuantType.QInt8)
-elif scheme in ("int7", "uint8"):
+if scheme in ("int7", "uint8"):
     # Its convolutions of integers are slower than floats, so it is best without them.
     quantize_dynamic(
         source,
