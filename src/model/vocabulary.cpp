@@ -106,36 +106,6 @@ bool decodes_bytes(const SortedJson& decoder) {
           std::ranges::any_of(decoder.value("decoders", SortedJson::array()), decodes_bytes));
 }
 
-uint64_t read_varint(ByteReader& reader) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64; shift += 7) {
-    const auto byte = reader.read<uint8_t>();
-    value |= static_cast<uint64_t>(byte & 0x7F) << shift;
-    if (byte < 0x80) return value;
-  }
-  fail("is no SentencePiece model: a number does not end");
-}
-
-/// A SentencePiece model's first field lists its pieces, and a piece's first field is its text.
-std::vector<ByteSpan> first_fields(ByteSpan message) {
-  constexpr uint64_t kVarint = 0;
-  constexpr uint64_t kSized = 2;
-  constexpr uint64_t kFixed32 = 5;
-  std::vector<ByteSpan> fields;
-  for (ByteReader reader(message); !reader.rest().empty();) {
-    const uint64_t tag = read_varint(reader);
-    if ((tag & 7) == kVarint) {
-      read_varint(reader);
-    } else if ((tag & 7) == kSized) {
-      const ByteSpan field = reader.take(read_varint(reader));
-      if (tag >> 3 == 1) fields.push_back(field);
-    } else {
-      reader.take((tag & 7) == kFixed32 ? 4 : 8);
-    }
-  }
-  return fields;
-}
-
 }  // namespace
 
 std::string Vocabulary::text_of(std::span<const int64_t> ids) const {
@@ -164,14 +134,6 @@ Vocabulary read_tokenizer_json(std::string_view text) {
     }
     return Vocabulary{in_order(std::move(by_id)), is_byte_level};
   });
-}
-
-Vocabulary read_sentencepiece_model(ByteSpan bytes) {
-  Vocabulary vocabulary;
-  for (const ByteSpan piece : first_fields(bytes))
-    for (const ByteSpan text : first_fields(piece)) vocabulary.tokens.emplace_back(text_of(text));
-  if (vocabulary.tokens.empty()) fail("is no SentencePiece model: it holds no pieces");
-  return vocabulary;
 }
 
 std::string vocabulary_text(const Vocabulary& vocabulary, VocabularyForm form) {

@@ -6,8 +6,6 @@
 #include <string_view>
 #include <vector>
 
-#include "base/bytes.h"
-
 namespace snugfit {
 
 /// The ways in which clients store a vocabulary.
@@ -31,8 +29,6 @@ struct Vocabulary {
 
 /// From a Hugging Face tokenizer.json. A byte-level vocabulary comes without its added tokens.
 Vocabulary read_tokenizer_json(std::string_view text);
-/// From a SentencePiece .model file.
-Vocabulary read_sentencepiece_model(ByteSpan bytes);
 
 /// A byte-level vocabulary needs `Base64Lines`, and no other may have it.
 std::string vocabulary_text(const Vocabulary& vocabulary, VocabularyForm form);

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
 from safetensors.numpy import save_file
 
 from support.cli import ROOT
@@ -29,6 +31,9 @@ PATTERNS = {
     "recipe": ["*.toml"],
     "onnx-export": ["*.onnx"],
     "coreml-lift": ["*.mlpackage"],
+    "vocabulary": ["tokenizer.json", "tokens.txt", "*vocab.json"],
+    "bundle": ["*decoder.onnx", "*joint.onnx"],
+    "transcript": ["[0-9]*.txt"],
 }
 
 
@@ -43,6 +48,14 @@ def seed_of(path):
     return struct.pack("<I", len(spec)) + spec + weights
 
 
+def bundle_in(path):
+    try:
+        entries = onnx.load(path, load_external_data=False).metadata_props
+    except DecodeError:  # some tests damage their files
+        return b""
+    return "".join(entry.value for entry in entries if entry.key == "snugfit.bundle").encode()
+
+
 def gather_seeds():
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([sys.executable, "-m", "pytest", f"--basetemp={folder}/tests"], check=True)
@@ -50,7 +63,8 @@ def gather_seeds():
             corpus = BUILD / "corpus" / parser
             corpus.mkdir(parents=True, exist_ok=True)
             for path in (path for pattern in patterns for path in Path(folder).rglob(pattern)):
-                if len(seed := seed_of(path)) <= LONGEST_SEED:
+                seed = bundle_in(path) if parser == "bundle" else seed_of(path)
+                if len(seed) <= LONGEST_SEED:
                     (corpus / hashlib.sha1(seed).hexdigest()).write_bytes(seed)
 
 

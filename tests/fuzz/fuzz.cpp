@@ -8,9 +8,13 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <numeric>
 #include <span>
 #include <utility>
 
+#include "data/transcripts.h"
+#include "model/bundle.h"
+#include "model/vocabulary.h"
 #include "protobuf_mutation.h"
 
 namespace {
@@ -34,6 +38,34 @@ const std::map<std::string, Parser> kParsers{
     {"recipe", {"in.toml", {"out.safetensors"}}},
     {"onnx-export", {"in.onnx", {"out.mnn", "out.mlpackage"}}},
     {"coreml-lift", {"in.mlpackage", {"out.onnx"}}},
+};
+
+template <typename Step>
+void allowing_errors(const Step& step) {
+  try {
+    step();
+  } catch (const snugfit::Error&) {
+  }
+}
+
+void read_vocabularies(std::string_view text) {
+  using enum snugfit::VocabularyForm;
+  const auto forms = {JsonList, JsonById, Lines, Base64Lines};
+  const auto use = [&](const snugfit::Vocabulary& vocabulary) {
+    std::vector<int64_t> ids(vocabulary.tokens.size() + 2);
+    std::iota(ids.begin(), ids.end(), -1);
+    vocabulary.text_of(ids);
+    for (const auto form : forms) allowing_errors([&] { vocabulary_text(vocabulary, form); });
+  };
+  allowing_errors([&] { use(snugfit::read_tokenizer_json(text)); });
+  for (const auto form : forms) allowing_errors([&] { use(parse_vocabulary(text, form)); });
+}
+
+/// These read what lies beside a model or in its metadata, which only a whole recognizer reaches.
+const std::map<std::string, void (*)(std::string_view)> kTextParsers{
+    {"vocabulary", read_vocabularies},
+    {"bundle", [](std::string_view text) { membership_text(snugfit::parse_membership(text)); }},
+    {"transcript", [](std::string_view text) { snugfit::words_of(text); }},
 };
 
 std::string parser_name;
@@ -105,10 +137,14 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t mos
 
 /// Works in the current folder, where the recipes' model is weights.safetensors.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  if (const auto found = kTextParsers.find(parser_name); found != kTextParsers.end()) {
+    allowing_errors([&] { found->second(bytes); });
+    return 0;
+  }
   const Parser& parser = kParsers.at(parser_name);
   fs::path model = parser.input;
-  (model.extension() == ".mlpackage" ? write_package : write_file)(
-      model, {reinterpret_cast<const char*>(data), size});
+  (model.extension() == ".mlpackage" ? write_package : write_file)(model, bytes);
   snugfit::Options options{.threads = 1};
   if (model.extension() == ".toml") options.recipe = std::exchange(model, "weights.safetensors");
 
