@@ -53,6 +53,8 @@ def test_a_source_compiles_for_arm64_macos(source):
         "-D_LIBCPP_HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE",
         "-D_LIBCPP_PSTL_BACKEND_SERIAL",
         '-DSNUGFIT_VERSION="0"',
+        "-DONNX_ML=1",
+        "-DONNX_NAMESPACE=onnx",
     ]
     clang = [zig / "zig", "clang", "-target", "arm64-apple-macos11", "-std=c++20", "-nostdinc"]
     includes = [f"-isystem{folder}" for folder in folders]

@@ -89,7 +89,7 @@ Var reshaped_sizes(Lowerer& to, const Var& sizes) {
     std::erase_if(sources, [&](int64_t axis) { return std::ranges::count(named, axis) > 0; });
   else
     for (const int64_t axis : named)
-      sources.insert(sources.begin() + std::min(axis, std::ssize(sources)), rank);
+      sources.insert(sources.begin() + std::min<int64_t>(axis, std::ssize(sources)), rank);
   return picked_sizes(to, to.concat({sizes, one}, 0), sources);
 }
 
