@@ -61,7 +61,7 @@ int64_t FirstInput::padded(int64_t length) const {
 
 Signals FirstInput::signals_for(std::span<const float> window) const {
   std::vector<float> audio(window.begin(), window.end());
-  const int64_t samples = std::max(std::ssize(window), min_samples_);
+  const int64_t samples = std::max<int64_t>(std::ssize(window), min_samples_);
   if (!front_end_) {
     const Shape shape{1, padded(samples)};
     audio.resize(shape[1]);

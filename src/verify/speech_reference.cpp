@@ -31,7 +31,7 @@ std::optional<Tensor> scores_by_step(std::span<const DecodingStep> steps) {
 int64_t comparable_steps(const std::vector<DecodingStep>& a, const std::vector<DecodingStep>& b) {
   const auto choice = [](const DecodingStep& step) { return std::pair(step.token, step.frames); };
   const int64_t alike = std::ranges::mismatch(a, b, {}, choice, choice).in1 - a.begin();
-  return std::min({alike + 1, std::ssize(a), std::ssize(b)});
+  return std::min<int64_t>({alike + 1, std::ssize(a), std::ssize(b)});
 }
 
 Tensor first_rows(const Tensor& matrix, int64_t rows) {
