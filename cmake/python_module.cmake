@@ -3,6 +3,12 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
+if(SKBUILD)
+  # Debian's Python has a header beside its folder, where a compiler with its own sysroot does not look.
+  list(GET Python_INCLUDE_DIRS 0 python_headers)
+  add_compile_options(-idirafter${python_headers}/..)
+endif()
+
 file(GLOB python_sources CONFIGURE_DEPENDS src/python/*.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS ${python_sources})
 target_include_directories(_core PRIVATE src)

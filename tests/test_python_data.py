@@ -143,5 +143,5 @@ def test_the_wheels_command_downloads_from_the_hub():
         "os.execv = lambda program, words: subprocess.run(words, check=True)\n"
         "snugfit_launcher.main()"
     )
-    command = [sys.executable, "launch.py", "inspect", "hf://openai/whisper-tiny"]
+    command = [sys.executable, "launch.py", "inspect", "hf://openai/whisper-tiny", "--tensors"]
     assert "model.decoder.embed_tokens.weight" in subprocess.check_output(command, text=True)
