@@ -80,7 +80,7 @@ def test_verify_carries_states_through_mnn():
 def test_real_models_match_at_several_sizes(name):
     source, samples = (get() for get in onnx_models.MODELS[name])
     snugfit.convert(source, "out.mnn")
-    module = Module("out.mnn", threads=2)
+    module = Module("out.mnn")
     samples = list(samples)[:3]
     if name == "whisper_encoder":  # whose only open axis is the batch
         samples = [samples[0], {"features": np.concatenate([samples[-1]["features"]] * 2)}]
@@ -108,7 +108,7 @@ def test_kokoro_matches_on_both_sides_of_its_phases():
     spectrum, pitch, source = KOKORO_VALUES
     session = cut_kokoro("cut.onnx")
     snugfit.convert("cut.onnx", "cut.mnn")
-    module = Module("cut.mnn", threads=2)
+    module = Module("cut.mnn")
     for sample in onnx_models.kokoro_samples()[:2]:
         names = ["waveform", spectrum, pitch, source]
         expected = dict(zip(names, session.run(names, sample), strict=True))
@@ -120,6 +120,6 @@ def test_kokoro_matches_on_both_sides_of_its_phases():
         assert max(errors[source], magnitudes) < 0.05  # sines of angles in the ten thousands
 
     snugfit.convert(onnx_models.kokoro(), "whole.mnn")
-    waveform = Module("whole.mnn", threads=2)(sample)["waveform"]
+    waveform = Module("whole.mnn")(sample)["waveform"]
     assert waveform.shape == expected["waveform"].shape
     assert np.isfinite(waveform).all()

@@ -36,7 +36,10 @@ def _array(result):
 
 
 class Module:
-    """Maps inputs by name to outputs by name."""
+    """Maps inputs by name to outputs by name.
+
+    Tests keep to one thread. More start a pool for the whole process, on which a later fork hangs.
+    """
 
     def __init__(self, path, mode="default", threads=1, **settings):
         self.path = str(path)
