@@ -30,6 +30,7 @@ import torch.nn.functional as F
 from coremltools.converters.mil.frontend.milproto import load as loader
 from coremltools.converters.mil.frontend.milproto.helper import proto_to_types
 from coremltools.converters.mil.mil import Block, Operation, Program, Var, types
+from coremltools.converters.mil.mil.ops.defs.iOS15.reduction import ReductionAxes
 from coremltools.converters.mil.mil.ops.registry import SSAOpRegistry
 from coremltools.proto import FeatureTypes_pb2, MIL_pb2, Model_pb2
 from google.protobuf.message import DecodeError
@@ -212,7 +213,12 @@ class Stage:
             self.problems += _name_problems(block, function.inputs, set())
         self.problems += self._description_problems()
         # Hooking the per-op step lets one pass report every bad op, nested ones included.
-        with mock.patch.object(loader, "_load_operation", self._audit), np.errstate(all="ignore"):
+        with (
+            mock.patch.object(loader, "_load_operation", self._audit),
+            # Folding a reduction fails on recent numpy, as in `_infer`, so it is left for the run.
+            mock.patch.object(ReductionAxes, "value_inference", lambda _: None),
+            np.errstate(all="ignore"),
+        ):
             self.program = loader.load(
                 self.spec, self.version, str(self._weights), force_spec_version=True
             )
