@@ -85,6 +85,11 @@ std::vector<std::string> in_order(std::map<int64_t, std::string> by_id) {
   return tokens;
 }
 
+int64_t id_from(const SortedJson& value) {
+  if (!value.is_number_integer()) fail("a token's id must be a whole number");
+  return value.get<int64_t>();
+}
+
 /// Takes a list of tokens, a list of pairs of a token and its score, tokens to ids, or ids to
 /// tokens.
 std::map<int64_t, std::string> tokens_by_id(const SortedJson& listed) {
@@ -95,7 +100,7 @@ std::map<int64_t, std::string> tokens_by_id(const SortedJson& listed) {
     else if (value.is_string())
       by_id.emplace(parse_integer(key).value_or(-1), value.get<std::string>());
     else
-      by_id.emplace(value.get<int64_t>(), key);
+      by_id.emplace(id_from(value), key);
   }
   return by_id;
 }
@@ -124,7 +129,7 @@ Vocabulary read_tokenizer_json(std::string_view text) {
     std::map<int64_t, std::string> by_id = tokens_by_id(tokenizer.at("model").at("vocab"));
     std::map<int64_t, std::string> added;
     for (const SortedJson& token : tokenizer.value("added_tokens", SortedJson::array()))
-      added.emplace(token.at("id").get<int64_t>(), token.at("content").get<std::string>());
+      added.emplace(id_from(token.at("id")), token.at("content").get<std::string>());
     if (is_byte_level) {
       while (!by_id.empty() && added.contains(by_id.rbegin()->first))
         by_id.erase(by_id.rbegin()->first);

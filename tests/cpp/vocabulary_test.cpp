@@ -38,6 +38,7 @@ TEST(Vocabulary, ReadsBackEachFormAndRefusesGaps) {
        {VocabularyForm::JsonList, VocabularyForm::JsonById, VocabularyForm::Lines})
     EXPECT_EQ(parse_vocabulary(vocabulary_text(pieces, form), form).tokens, pieces.tokens);
   EXPECT_THROW(parse_vocabulary("a 0\nb 2\n", VocabularyForm::Lines), Error);
+  EXPECT_THROW(parse_vocabulary(R"({"a": 0.5})", VocabularyForm::JsonById), Error);
   EXPECT_THROW(parse_vocabulary("a\n", VocabularyForm::Lines), Error);
 }
 
